@@ -1,0 +1,46 @@
+// A backend is a shared library that holds every op for one instruction set or device. Each is loaded
+// on its own, so code built for one instruction set can never be linked into another's.
+#pragma once
+
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include "core/job.h"
+
+namespace ts {
+
+struct Signature {
+  int counts, reals;  // the counts come first
+  unsigned shared;    // a bit for each argument that the op's shared terms read
+};
+
+class Backend {
+ public:
+  virtual Signature signature(std::string_view op) const = 0;
+  virtual bool runs_regressions() const = 0;
+  virtual size_t workspace_bytes(const Job& job) const = 0;
+  virtual void run(const Job& job) const = 0;
+
+ protected:
+  ~Backend() = default;
+};
+
+// A backend's ops by name. Each family adds its own when the library is loaded.
+template <class Entry>
+std::map<std::string_view, Entry>& op_table() {
+  static std::map<std::string_view, Entry> table;
+  return table;
+}
+
+template <class Entry>
+const Entry& find_op(std::string_view name) {
+  const auto found = op_table<Entry>().find(name);
+  if (found == op_table<Entry>().end()) throw std::invalid_argument("unknown op " + std::string(name));
+  return found->second;
+}
+
+}  // namespace ts
+
+// The one symbol that a backend exports.
+extern "C" __attribute__((visibility("default"))) const ts::Backend* torchstan_backend();

@@ -1,0 +1,96 @@
+// What the Python module hands to a backend: one op over a broadcast shape, as pointers and strides.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "core/dtype.h"
+
+namespace ts {
+
+constexpr int kMaxRank = 25;  // after dimensions are merged; torch's own kernels stop there too
+constexpr int kMaxInputs = 6;
+constexpr int kMaxOutputs = 15;
+
+// An array laid over the job's shape. Strides count elements, and are 0 where it is broadcast.
+// An input without data is a constant. An output without data is not wanted; one with a stride of 0
+// receives the sum along that dimension. Outputs are contiguous in their own shape.
+struct Operand {
+  void* data = nullptr;
+  DType dtype = DType::kFloat64;
+  double constant = 0;
+  int64_t strides[kMaxRank];
+
+  template <class Real>
+  TS_INLINE Real load(int64_t offset, bool exact) const {
+    if (!data) return to_working<Real>(constant, exact);
+    return visit(dtype, [&](auto type) { return to_working<Real>(read<decltype(type)>(data, offset), exact); });
+  }
+
+  TS_INLINE void store(int64_t offset, double value) const {
+    visit_floating(dtype, [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
+  }
+};
+
+// The linear predictor of a regression. The job's last dimension runs over the rows of x.
+struct Regression {
+  int64_t columns;
+  Operand x, beta;  // each points at its first column
+  int64_t x_column_stride, beta_column_stride;
+  int added_to_input = -1;  // the input to which x . beta is added, if any
+  int pulled_output = -1;   // the output whose product with x is summed into beta_gradient, if any
+  Operand beta_gradient;
+};
+
+// What to compute. The outputs of order 1 are the value and the partial in each real argument;
+// those of order 2 are the lower triangle of the Hessian, row by row.
+struct Request {
+  int order = 1;
+  unsigned outputs = 0;  // a bit for each one that is wanted
+  bool propto = false;
+
+  TS_INLINE bool wants(int output) const { return (outputs >> output) & 1; }
+};
+
+struct Job {
+  std::string_view op;
+  Request request;
+  bool single = false;  // compute in float where that is accurate
+
+  int rank = 0;  // at least 1; no size is 0
+  int64_t sizes[kMaxRank];
+  int input_count = 0, output_count = 0;
+  Operand inputs[kMaxInputs], outputs[kMaxOutputs];
+  const Regression* regression = nullptr;
+
+  int threads = 1;
+  int device = 0;
+  void* stream = nullptr;
+  void* workspace = nullptr;
+
+  int64_t elements() const {
+    int64_t count = 1;
+    for (int dim = 0; dim < rank; ++dim) count *= sizes[dim];
+    return count;
+  }
+
+  // How many elements an operand has of its own.
+  int64_t elements_of(const Operand& operand) const {
+    int64_t count = 1;
+    for (int dim = 0; dim < rank; ++dim) count *= operand.strides[dim] ? sizes[dim] : 1;
+    return count;
+  }
+
+  bool is_summed(const Operand& output) const { return output.data && elements_of(output) < elements(); }
+
+  // Whether all the inputs in a bit set are broadcast along a dimension.
+  bool are_broadcast(unsigned input_set, int dim) const {
+    for (int i = 0; i < input_count; ++i) {
+      if (((input_set >> i) & 1) && inputs[i].strides[dim]) return false;
+    }
+    return true;
+  }
+};
+
+}  // namespace ts

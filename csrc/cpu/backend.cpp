@@ -1,0 +1,53 @@
+// The CPU backend of one instruction set.
+#include <exception>
+
+#include "cpu/worker.h"
+
+namespace ts::cpu {
+namespace {
+
+template <class Real>
+void run_job(const Job& job, const Kernels& kernels) {
+  Plan plan(job, kernels, job.regression ? design_tile_rows<Real>(job.regression->columns) : kTileSize<Real>);
+  const int threads = std::min(job.threads, plan.chunks);
+  const auto run_share = [&](int thread) {
+    Worker<Real> worker(plan);
+    const int end = plan.chunks * (thread + 1) / threads;
+    for (int chunk = plan.chunks * thread / threads; chunk < end; ++chunk) worker.run_chunk(chunk);
+  };
+  if (threads == 1) {
+    run_share(0);
+  } else {
+    std::exception_ptr failure;  // one that left the parallel region would end the process
+    // The team keeps torch's size even where some of it idles: resizing it costs more than the job.
+#pragma omp parallel for schedule(static, 1) num_threads(job.threads)
+    for (int thread = 0; thread < threads; ++thread) {
+      try {
+        run_share(thread);
+      } catch (...) {
+#pragma omp critical
+        failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+  plan.write_sums();
+}
+
+class CpuBackend final : public Backend {
+  Signature signature(std::string_view op) const override { return find_op<Kernels>(op).signature; }
+  bool runs_regressions() const override { return true; }
+  size_t workspace_bytes(const Job&) const override { return 0; }
+  void run(const Job& job) const override {
+    const Kernels& kernels = find_op<Kernels>(job.op);
+    job.single ? run_job<float>(job, kernels) : run_job<double>(job, kernels);
+  }
+};
+
+}  // namespace
+}  // namespace ts::cpu
+
+const ts::Backend* torchstan_backend() {
+  static ts::cpu::CpuBackend backend;
+  return &backend;
+}

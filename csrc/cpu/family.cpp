@@ -1,0 +1,71 @@
+// The SIMD kernels of one family. Compiled once for each header in ops/ and each instruction set.
+#include "cpu/simd.h"
+#include "cpu/tile_kernel.h"
+
+#include TS_FAMILY_HEADER
+
+namespace ts::cpu {
+namespace {
+
+template <class Op, class Real>
+TS_INLINE Array<Pack<Real>, Op::kInputs> load_inputs(const Array<const Real*, Op::kInputs>& inputs, int start) {
+  Array<Pack<Real>, Op::kInputs> x;
+  for (int i = 0; i < Op::kInputs; ++i) x[i] = Pack<Real>::load_unaligned(inputs[i] + start);
+  return x;
+}
+
+template <class Op, int Order, class Real>
+__attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
+  constexpr int kWidth = Pack<Real>::size;
+  // Local copies: a vector store may alias anything, and would force them to be read again.
+  const Request request = tile.request;
+  const int length = tile.length;
+  Array<const Real*, Op::kInputs> inputs;
+  Array<Real*, kOutputs<Op, Order>> outputs;
+  for (int i = 0; i < Op::kInputs; ++i) inputs[i] = tile.inputs[i];
+  for (int k = 0; k < kOutputs<Op, Order>; ++k) outputs[k] = tile.outputs[k];
+
+  using Terms = decltype(Call<Op>::terms(load_inputs<Op>(inputs, 0)));
+  static_assert(sizeof(Terms) <= kMaxTerms * sizeof(Pack<Real>));
+  Terms* const terms = reinterpret_cast<Terms*>(tile.terms);
+  if (Order == 1 && Op::kShared != 0 && !tile.terms_are_current) {
+    for (int start = 0; start < length; start += kWidth) {
+      new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs<Op>(inputs, start)));
+    }
+  }
+
+  int deferred = 0;
+  for (int start = 0; start < length; start += kWidth) {
+    const auto x = load_inputs<Op>(inputs, start);
+    const auto ordinary = Call<Op>::ordinary(x);
+    if (__builtin_expect(!all(ordinary), false)) {
+      const uint64_t lanes = ordinary.mask();
+      for (int lane = 0; lane < kWidth && start + lane < length; ++lane) {
+        if (!((lanes >> lane) & 1)) tile.deferred[deferred++] = uint16_t(start + lane);
+      }
+      if (lanes == 0) continue;
+    }
+    Array<Pack<Real>, kOutputs<Op, Order>> results;
+    if constexpr (Order == 1) {
+      results = value_and_partials<Op>(x, terms[start / kWidth], request);
+    } else {
+      results = hessian<Op>(x);
+    }
+    for (int k = 0; k < kOutputs<Op, Order>; ++k) {
+      if (request.wants(k)) results[k].store_unaligned(outputs[k] + start);
+    }
+  }
+  return deferred;
+}
+
+[[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
+  using Op = decltype(op);
+  Kernels& kernels = op_table<Kernels>()[Op::kName];
+  kernels.signature = Op::kSignature;
+  kernels.in_float = run_tile<Op, 1, float>;
+  kernels.in_double[0] = run_tile<Op, 1, double>;
+  if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;
+});
+
+}  // namespace
+}  // namespace ts::cpu

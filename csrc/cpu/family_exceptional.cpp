@@ -1,0 +1,19 @@
+// One family's kernels for single elements that are not ordinary. They use no SIMD, so they are compiled
+// once for each header in ops/ and linked into every CPU backend.
+#define TS_COLD_BUILD
+#include "cpu/tile_kernel.h"
+
+#include TS_FAMILY_HEADER
+
+namespace ts::cpu {
+namespace {
+
+const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
+  using Op = decltype(op);
+  Kernels& kernels = op_table<Kernels>()[Op::kName];
+  kernels.exceptional[0] = evaluate_exceptional<Op, 1>;
+  if constexpr (Op::kReals > 0) kernels.exceptional[1] = evaluate_exceptional<Op, 2>;
+});
+
+}  // namespace
+}  // namespace ts::cpu

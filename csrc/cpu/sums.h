@@ -1,0 +1,63 @@
+// Summed outputs. The tiles are dealt into chunks by the shape alone, each chunk adds up in double in a
+// fixed order, and so do the chunks' totals. The result depends on neither timing nor the number of threads.
+#pragma once
+
+#include <vector>
+
+#include "cpu/tile_kernel.h"
+#include "cpu/transfer.h"
+
+namespace ts::cpu {
+
+// The range of an output's elements that one chunk adds to, and their totals.
+struct Totals {
+  int64_t begin = 0, end = 0;
+  std::vector<double> values;
+
+  void clear() { values.assign(end - begin, 0.0); }
+  double* at(int64_t offset) { return values.data() + (offset - begin); }
+};
+
+template <class Real>
+double sum_in_double(const Real* values, int length) {
+  constexpr int kLanes = 32;
+  double lanes[kLanes] = {};
+  int start = 0;
+  for (; start + kLanes <= length; start += kLanes) {
+    for (int i = 0; i < kLanes; ++i) lanes[i] += values[start + i];
+  }
+  for (int i = 0; start + i < length; ++i) lanes[i] += values[start + i];
+#pragma GCC unroll 5
+  for (int half = kLanes / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+  }
+  return lanes[0];
+}
+
+template <class Real>
+void add_tile(const Real* __restrict values, int length, const Layout& layout, double* __restrict totals) {
+  if (layout.kind == Layout::kConstant) {
+    *totals += sum_in_double(values, length);
+  } else if (layout.kind == Layout::kContiguous) {
+    for (int i = 0; i < length; ++i) totals[i] += values[i];
+  } else {
+    for (int i = 0; i < length; ++i) totals[layout.offsets[i]] += values[i];
+  }
+}
+
+// Writes each of the `size` elements of an output as the sum of the chunks' totals.
+inline void write_totals(std::vector<Totals>& chunks, const Operand& output, int64_t size) {
+  constexpr int kBlock = 1024;
+  double block[kBlock];
+  for (int64_t begin = 0; begin < size; begin += kBlock) {
+    const int64_t end = std::min(begin + kBlock, size);
+    std::fill(block, block + (end - begin), 0.0);
+    for (const Totals& chunk : chunks) {
+      const int64_t last = std::min(end, chunk.end);
+      for (int64_t i = std::max(begin, chunk.begin); i < last; ++i) block[i - begin] += chunk.values[i - chunk.begin];
+    }
+    write(output, begin, int(end - begin), block);
+  }
+}
+
+}  // namespace ts::cpu

@@ -1,0 +1,75 @@
+// Moves a tile between a tensor, in any dtype and layout, and a contiguous buffer in the working precision.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/simd.h"
+#include "cpu/tiling.h"
+
+namespace ts::cpu {
+
+template <class Real>
+constexpr int whole_packs(int length) {
+  constexpr int kWidth = Pack<Real>::size;
+  return (length + kWidth - 1) / kWidth * kWidth;
+}
+
+// Whether an operand's memory is an array of Real.
+template <class Real>
+bool holds(const Operand& operand) {
+  return operand.data && operand.dtype == kDTypeOf<Real> && reinterpret_cast<uintptr_t>(operand.data) % sizeof(Real) == 0;
+}
+
+// The tile where it lies, or null if a kernel cannot work on it there.
+template <class Real>
+Real* in_place(const Operand& operand, const Layout& layout, int64_t offset, int length) {
+  const bool usable = layout.kind == Layout::kContiguous && length == whole_packs<Real>(length) && holds<Real>(operand);
+  return usable ? static_cast<Real*>(operand.data) + offset : nullptr;
+}
+
+// Fills the last pack with copies of the first element, so that its spare lanes are as ordinary as that.
+template <class Real>
+void pad(Real* buffer, int length) {
+  std::fill(buffer + length, buffer + whole_packs<Real>(length), buffer[0]);
+}
+
+template <class Real>
+void gather(const Operand& operand, const Layout& layout, int64_t offset, int length, bool exact, Real* __restrict buffer) {
+  if (layout.kind == Layout::kConstant) {
+    std::fill_n(buffer, whole_packs<Real>(length), operand.load<Real>(offset, exact));
+    return;
+  }
+  visit(operand.dtype, [&](auto type) {
+    using Stored = decltype(type);
+    const void* data = operand.data;
+    const int64_t* offsets = layout.offsets.data();
+    if (layout.kind == Layout::kContiguous) {
+      for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + i), exact);
+    } else {
+      for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);
+    }
+  });
+  pad(buffer, length);
+}
+
+// The same for chosen positions of the tile, in double.
+inline void gather_at(const Operand& operand, const Layout& layout, int64_t offset, const uint16_t* positions,
+                      int length, double* __restrict buffer) {
+  if (layout.kind == Layout::kConstant) return gather(operand, layout, offset, length, false, buffer);
+  visit(operand.dtype, [&](auto type) {
+    for (int i = 0; i < length; ++i) buffer[i] = double(read<decltype(type)>(operand.data, offset + layout.offset(positions[i])));
+  });
+  pad(buffer, length);
+}
+
+// Writes `length` consecutive elements of an output.
+template <class Real>
+void write(const Operand& output, int64_t offset, int length, const Real* __restrict buffer) {
+  visit_floating(output.dtype, [&](auto type) {
+    using Stored = decltype(type);
+    Stored* data = static_cast<Stored*>(output.data) + offset;
+    for (int i = 0; i < length; ++i) data[i] = Stored(buffer[i]);
+  });
+}
+
+}  // namespace ts::cpu

@@ -1,0 +1,152 @@
+// One thread's work: for each tile, load the inputs, run the kernel, redo what it deferred, and store or sum.
+#pragma once
+
+#include <optional>
+
+#include "cpu/plan.h"
+
+namespace ts::cpu {
+
+// A kernel's arguments, with a buffer for each input and output.
+template <class Real>
+struct Buffers {
+  TileArguments<Real> arguments;
+  alignas(64) Real inputs[kMaxInputs][kTileSize<Real>];
+  alignas(64) Real outputs[kMaxOutputs][kTileSize<Real>];
+};
+
+template <class Real>
+class Worker {
+ public:
+  explicit Worker(Plan& plan) : plan_(plan), job_(plan.job), tile_(buffers_.arguments) {
+    tile_.request = job_.request;
+    if (job_.regression) design_.emplace(job_, plan.tiling.longest());
+  }
+
+  void run_chunk(int chunk) {
+    for (int64_t index = plan_.first_tile(chunk), end = plan_.first_tile(chunk + 1); index < end; ++index) {
+      const Tile tile = plan_.tiling[index];
+      tile_.length = tile.length;
+      load_inputs(tile);
+      if (design_) add_linear_predictor(tile);
+      aim_outputs(tile);
+      if constexpr (kIsSingle<Real>) {
+        if (const int deferred = plan_.kernels.in_float(tile_)) redo_in_double(deferred);
+      } else {
+        run_in_double(tile_);
+      }
+      tile_.terms_are_current = true;
+      store_outputs(tile, chunk);
+    }
+  }
+
+ private:
+  struct Loaded {
+    int64_t offset = 0;
+    int length = 0;
+    const Real* values = nullptr;
+  };
+
+  // An input that lies where it did for the last tile is still loaded.
+  void load_inputs(const Tile& tile) {
+    for (int i = 0; i < job_.input_count; ++i) {
+      const Operand& input = job_.inputs[i];
+      const int64_t offset = plan_.tiling.offset(input, tile);
+      Loaded& loaded = loaded_[i];
+      if (offset != loaded.offset || tile.length > loaded.length) {
+        const Layout& layout = plan_.input_layouts[i];
+        loaded = {offset, tile.length, in_place<Real>(input, layout, offset, tile.length)};
+        if (!loaded.values) {
+          gather(input, layout, offset, tile.length, i < plan_.kernels.signature.counts, buffers_.inputs[i]);
+          loaded.values = buffers_.inputs[i];
+        }
+        if ((plan_.kernels.signature.shared >> i) & 1) tile_.terms_are_current = false;
+      }
+      tile_.inputs[i] = loaded.values;
+    }
+  }
+
+  void add_linear_predictor(const Tile& tile) {
+    const Regression& regression = *job_.regression;
+    design_->move_to(plan_.tiling.offset(regression.x, tile), tile.length);
+    if (regression.added_to_input < 0) return;
+    design_->multiply(plan_.tiling.offset(regression.beta, tile), dots_);
+    const Real* intercepts = tile_.inputs[regression.added_to_input];
+    for (int i = 0; i < whole_packs<Real>(tile.length); ++i) predictor_[i] = intercepts[i] + dots_[i];
+    tile_.inputs[regression.added_to_input] = predictor_;
+  }
+
+  void aim_outputs(const Tile& tile) {
+    for (int k = 0; k < job_.output_count; ++k) {
+      const Operand& output = job_.outputs[k];
+      Real* direct = nullptr;
+      if (output.data && !plan_.sums[k].output) {
+        direct = in_place<Real>(output, plan_.output_layouts[k], plan_.tiling.offset(output, tile), tile.length);
+      }
+      tile_.outputs[k] = direct ? direct : buffers_.outputs[k];
+    }
+  }
+
+  void run_in_double(TileArguments<double>& tile) const {
+    const int order = tile.request.order - 1;
+    const int deferred = plan_.kernels.in_double[order](tile);
+    for (int j = 0; j < deferred; ++j) {
+      const int position = tile.deferred[j];
+      double inputs[kMaxInputs], outputs[kMaxOutputs];
+      for (int i = 0; i < job_.input_count; ++i) inputs[i] = tile.inputs[i][position];
+      plan_.kernels.exceptional[order](inputs, tile.request, outputs);
+      for (int k = 0; k < job_.output_count; ++k) tile.outputs[k][position] = outputs[k];
+    }
+  }
+
+  // Reads the deferred elements from the tensors again, unrounded, and packs them into tiles of their own.
+  __attribute__((noinline)) void redo_in_double(int deferred) {
+    Buffers<double> wider;
+    TileArguments<double>& tile = wider.arguments;
+    tile.request = job_.request;
+    for (int k = 0; k < job_.output_count; ++k) tile.outputs[k] = wider.outputs[k];
+    for (int first = 0; first < deferred; first += kTileSize<double>) {
+      const uint16_t* positions = tile_.deferred + first;
+      tile.length = std::min(deferred - first, kTileSize<double>);
+      for (int i = 0; i < job_.input_count; ++i) {
+        gather_at(job_.inputs[i], plan_.input_layouts[i], loaded_[i].offset, positions, tile.length, wider.inputs[i]);
+        if (design_ && i == job_.regression->added_to_input) {
+          for (int j = 0; j < tile.length; ++j) wider.inputs[i][j] += dots_[positions[j]];
+        }
+        tile.inputs[i] = wider.inputs[i];
+      }
+      run_in_double(tile);
+      for (int k = 0; k < job_.output_count; ++k) {
+        if (!job_.request.wants(k)) continue;
+        for (int j = 0; j < tile.length; ++j) tile_.outputs[k][positions[j]] = Real(wider.outputs[k][j]);
+      }
+    }
+  }
+
+  void store_outputs(const Tile& tile, int chunk) {
+    for (int k = 0; k < job_.output_count; ++k) {
+      const Operand& output = job_.outputs[k];
+      if (!output.data || tile_.outputs[k] != buffers_.outputs[k]) continue;
+      const int64_t offset = plan_.tiling.offset(output, tile);
+      if (plan_.sums[k].output) {
+        add_tile(tile_.outputs[k], tile.length, plan_.output_layouts[k], plan_.sums[k].chunks[chunk].at(offset));
+      } else {
+        write(output, offset, tile.length, tile_.outputs[k]);
+      }
+    }
+    if (Plan::Sum& gradient = plan_.sums[Plan::kBetaGradient]; gradient.output) {
+      design_->pull_back(tile_.outputs[job_.regression->pulled_output],
+                         gradient.chunks[chunk].at(plan_.tiling.offset(*gradient.output, tile)));
+    }
+  }
+
+  Plan& plan_;
+  const Job& job_;
+  Buffers<Real> buffers_;
+  TileArguments<Real>& tile_;
+  Loaded loaded_[kMaxInputs];
+  std::optional<DesignTile<Real>> design_;
+  alignas(64) Real dots_[kTileSize<Real>], predictor_[kTileSize<Real>];
+};
+
+}  // namespace ts::cpu

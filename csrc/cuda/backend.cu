@@ -1,0 +1,37 @@
+// The CUDA backend.
+#include "cuda/passes.h"
+
+namespace ts::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+  Signature signature(std::string_view op) const override { return find_op<Launchers>(op).signature; }
+  bool runs_regressions() const override { return false; }
+
+  // The passes follow each other on one stream, so they share it.
+  size_t workspace_bytes(const Job& job) const override {
+    size_t largest = 0;
+    for (const Split& split : plan_passes(job, signature(job.op))) {
+      size_t bytes = 0;
+      for (int k = 0; k < job.output_count; ++k) bytes += is_summed_in(split, job, k) * split.threads() * sizeof(double);
+      largest = std::max(largest, bytes);
+    }
+    return largest;
+  }
+
+  void run(const Job& job) const override {
+    const Launchers& launchers = find_op<Launchers>(job.op);
+    const DeviceGuard guard(job);
+    for (const Split& split : plan_passes(job, launchers.signature)) {
+      (job.single ? launchers.in_float : launchers.in_double[job.request.order - 1])(job, split);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ts::cuda
+
+const ts::Backend* torchstan_backend() {
+  static ts::cuda::CudaBackend backend;
+  return &backend;
+}

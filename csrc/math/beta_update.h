@@ -1,0 +1,53 @@
+// B(a + n, b + m) / B(a, b): the factor by which n successes and m failures change a beta prior.
+#pragma once
+
+#include "math/digamma.h"
+
+namespace ts {
+
+template <class T>
+struct BetaPrior {
+  Factorial<T> a, b, total;
+
+  BetaPrior() = default;
+  TS_INLINE BetaPrior(const T& alpha, const T& beta) : a(alpha), b(beta), total(alpha + beta) {}
+};
+
+// The arguments form a table with margins:    a  b | A
+//                                             n  m | N
+//                                             U  V | Z
+// The powers of the factorials leave each cell times the log of (its row)' (its column)' / (cell' Z').
+// That ratio's gap is plus or minus the determinant n b - m a, less c times the opposite cell.
+template <class T>
+struct BetaUpdate {
+  const BetaPrior<T>& prior;
+  T n, m, trials, determinant;
+  Factorial<T> u, v, z;
+  T log_a, log_b;  // the logarithms of the two upper cells
+
+  TS_INLINE BetaUpdate(const BetaPrior<T>& prior, const T& n, const T& m, const T& trials)
+      : prior(prior), n(n), m(m), trials(trials), determinant(fma(n, prior.b.x, -(m * prior.a.x))),
+        u(prior.a.x + n), v(prior.b.x + m), z(prior.total.x + trials),
+        log_a(cell_log(prior.a, prior.total, u, determinant, m)),
+        log_b(cell_log(prior.b, prior.total, v, -determinant, n)) {}
+
+  TS_INLINE T cell_log(const Factorial<T>& cell, const Factorial<T>& row, const Factorial<T>& column,
+                       const T& signed_determinant, const T& opposite) const {
+    return log_ratio(row.shifted * column.shifted, cell.shifted * z.shifted,
+                     fma(T(-kShift<T>), opposite, signed_determinant));
+  }
+
+  // The log of the factor is prior_powers() + log rests() + n log(U' / Z') + m log(V' / Z').
+  TS_INLINE T prior_powers() const { return fma(prior.a.x, log_a, prior.b.x * log_b); }
+  TS_INLINE Rests<T> rests() const {
+    const Rests<T> factorials = Rests<T>::of(prior.total) / prior.a / prior.b * u * v / z;
+    return factorials * (prior.a.x * prior.b.x * z.x) / (prior.total.x * u.x * v.x);
+  }
+
+  // The partial in a is psi(U) - psi(a) - (psi(Z) - psi(A)), whose two logarithms make up log_a.
+  TS_INLINE T common_partial() const { return -trials * digamma_slope(prior.total, z); }
+  TS_INLINE T partial_a(const T& common) const { return fma(n, digamma_slope(prior.a, u), common) + log_a; }
+  TS_INLINE T partial_b(const T& common) const { return fma(m, digamma_slope(prior.b, v), common) + log_b; }
+};
+
+}  // namespace ts

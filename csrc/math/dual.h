@@ -1,0 +1,55 @@
+// A number with its derivative in one direction. Running a gradient formula on it gives a Hessian column.
+#pragma once
+
+#include "math/number.h"
+
+namespace ts {
+
+template <class T>
+struct Dual {
+  using value_type = RealOf<T>;
+  using Mask = decltype(T() < T());
+  T value, tangent;
+
+  Dual() = default;
+  TS_INLINE Dual(double constant) : value(value_type(constant)), tangent(value_type(0)) {}
+  TS_INLINE Dual(const T& value, const T& tangent) : value(value), tangent(tangent) {}
+
+  TS_INLINE friend Dual operator-(const Dual& a) { return {-a.value, -a.tangent}; }
+  TS_INLINE friend Dual operator+(const Dual& a, const Dual& b) { return {a.value + b.value, a.tangent + b.tangent}; }
+  TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) { return {a.value - b.value, a.tangent - b.tangent}; }
+  TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) {
+    return {a.value * b.value, fma(a.tangent, b.value, a.value * b.tangent)};
+  }
+  TS_INLINE friend Dual operator/(const Dual& a, const Dual& b) {
+    const T quotient = a.value / b.value;
+    return {quotient, fma(-quotient, b.tangent, a.tangent) / b.value};
+  }
+  TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) {
+    return {fma(a.value, b.value, c.value), fma(a.tangent, b.value, fma(a.value, b.tangent, c.tangent))};
+  }
+  TS_INLINE friend Dual sqrt(const Dual& a) {
+    const T root = sqrt(a.value);
+    return {root, a.tangent / (root + root)};
+  }
+  TS_INLINE friend Dual exp(const Dual& a) {
+    const T power = exp(a.value);
+    return {power, power * a.tangent};
+  }
+
+  TS_INLINE friend Mask operator<(const Dual& a, const Dual& b) { return a.value < b.value; }
+  TS_INLINE friend Mask operator>(const Dual& a, const Dual& b) { return a.value > b.value; }
+  TS_INLINE friend Mask operator<=(const Dual& a, const Dual& b) { return a.value <= b.value; }
+  TS_INLINE friend Mask operator>=(const Dual& a, const Dual& b) { return a.value >= b.value; }
+  TS_INLINE friend Mask operator==(const Dual& a, const Dual& b) { return a.value == b.value; }
+  TS_INLINE friend Dual select(const Mask& mask, const Dual& a, const Dual& b) {
+    return {select(mask, a.value, b.value), select(mask, a.tangent, b.tangent)};
+  }
+
+  TS_INLINE friend Aligned<Dual> align(const Dual& numerator, const Dual& denominator) {
+    const Aligned<T> aligned = align(numerator.value, denominator.value);
+    return {{aligned.exponent, T(0)}, {aligned.scaled, denominator.tangent * (aligned.scaled / denominator.value)}};
+  }
+};
+
+}  // namespace ts

@@ -1,0 +1,58 @@
+// The negative binomial mass in terms of its mean mu and precision phi, for every parameterisation to share:
+//
+//     p(n) = Gamma(t) / (Gamma(phi) n!) p^phi q^n,    t = n + phi,  p = phi / (mu + phi),  q = 1 - p.
+#pragma once
+
+#include "math/digamma.h"
+
+namespace ts {
+
+template <class T>
+struct NegBinomialMass {
+  T log_mass;
+  T p;            // the partial in log mu is p (n - mu)
+  T partial_phi;  // at a fixed mean
+};
+
+// The limit of an infinite phi.
+template <class T>
+TS_INLINE T poisson_log_mass(const T& n, const T& mu, bool propto) {
+  const Factorial<T> count(n);
+  T counted = n * log_ratio(mu, count.shifted, (mu - n) - T(kShift<T>));
+  if (!propto) counted = counted - Rests<T>::of(count).log();
+  return (n - mu) + select(n == T(0), T(0), counted);
+}
+
+// The powers of the factorials join p^phi q^n as phi log(t' p / phi') + n log(t' q / n'). Both ratios are
+// near 1 at the mode, and the first is near 1 for any large phi.
+template <class T>
+TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Factorial<T>& shape, bool wants_phi,
+                                               bool propto) {
+  const T phi = shape.x, c = T(kShift<T>), excess = n - mu;
+  const T sum = mu + phi, inverse_sum = T(1) / sum, weight = phi * shape.inverse, lag = c * shape.inverse;
+  const Factorial<T> count(n), total(n + phi);
+  NegBinomialMass<T> mass{T(0), phi * inverse_sum, T(0)};
+
+  const T gap = fma(weight, excess, -(lag * mu));
+  const LogRatio<T> shape_log(total.shifted * weight, sum, gap);
+  // psi(t) - psi(phi) + log p - (n - mu) / (mu + phi), less the terms in 1 / phi, which cancel.
+  if (wants_phi) {
+    mass.partial_phi = fma(n, fma(-lag, inverse_sum, digamma_slope(shape, total)), shape_log.minus_linear(gap * inverse_sum));
+  }
+
+  const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -mass.p * (excess + c));
+  Rests<T> rests = Rests<T>::of(total) / shape * phi / total.x;
+  if (!propto) rests = rests / count;
+  // At n = 0 the mass is p^phi alone, and keeps its relative accuracy however near 1 it is.
+  mass.log_mass = fma(phi, shape_log.value(), select(n == T(0), T(0), fma(n, count_log, rests.log())));
+
+  const auto is_poisson = phi == T(kInfinity);
+  if (any(is_poisson)) {
+    mass.log_mass = select(is_poisson, poisson_log_mass(n, mu, propto), mass.log_mass);
+    mass.p = select(is_poisson, T(1), mass.p);
+    mass.partial_phi = select(is_poisson, T(0), mass.partial_phi);
+  }
+  return mass;
+}
+
+}  // namespace ts

@@ -1,0 +1,123 @@
+// torchstan._C: runs an op, by name, on tensors and Python numbers. It knows nothing of autograd.
+// torchstan/_C.pyi documents each function.
+#include <pybind11/stl.h>
+
+#include "python/launcher.h"
+
+namespace ts::python {
+namespace {
+
+std::vector<View> views_of(const py::sequence& arguments) {
+  std::vector<View> views;
+  views.reserve(arguments.size());
+  for (const py::handle argument : arguments) views.emplace_back(argument);
+  return views;
+}
+
+std::optional<Design> design_of(const py::object& x_and_beta, int added_to_input) {
+  if (x_and_beta.is_none()) return std::nullopt;
+  return Design{View(x_and_beta[py::int_(0)]), View(x_and_beta[py::int_(1)]), added_to_input, -1, {}};
+}
+
+py::list tensors_of(const std::vector<View>& views) {
+  py::list tensors;
+  for (const View& view : views) {
+    if (view.tensor) tensors.append(view.tensor);
+  }
+  return tensors;
+}
+
+DType floating_dtype(py::handle dtype) {
+  const DType type = torch().read_dtype(dtype);
+  if (type > DType::kBFloat16) throw py::type_error("the result's dtype must be floating");
+  return type;
+}
+
+DType working_dtype(DType result) { return result == DType::kFloat64 ? result : DType::kFloat32; }
+
+bool has_memory(py::handle tensor) {
+  const Torch& t = torch();
+  PyObject* address = PyObject_CallMethodNoArgs(tensor.ptr(), t.data_ptr.ptr());
+  if (!address) {  // sparse, or a wrapper of torch.func's
+    PyErr_Clear();
+    return false;
+  }
+  return PyLong_AsVoidPtr(owned(address).ptr()) != nullptr;
+}
+
+int inspect(const py::sequence& arguments) {
+  const Torch& t = torch();
+  int requiring_grad = 0, bit = 1;
+  for (const py::handle argument : arguments) {
+    if (!is_number(argument)) {
+      const py::handle type = py::type::handle_of(argument);
+      const bool plain = (type.is(t.tensor_type) || type.is(t.parameter_type)) && has_memory(argument) &&
+                         t.find_dtype(attribute(argument, t.dtype)) && call(argument, t.is_neg).ptr() == Py_False;
+      if (!plain) return -1;
+      if (attribute(argument, t.requires_grad).ptr() == Py_True) requiring_grad |= bit;
+    }
+    bit <<= 1;
+  }
+  return requiring_grad;
+}
+
+py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype, bool total,
+                  bool propto, const py::object& design, bool wants_beta) {
+  constexpr int kPredictor = 1;  // a regression adds to the argument after the outcome
+  Launcher launcher(op, views_of(arguments), design_of(design, kPredictor));
+  const auto [counts, reals, shared] = launcher.signature();
+  const DType result = floating_dtype(dtype), working = working_dtype(result);
+  std::vector<View> outputs(1 + reals);
+  outputs[0] = launcher.allocate(total ? Shape() : launcher.shape(), result);
+  for (int i = 0; i < reals; ++i) {
+    if ((wanted >> i) & 1) outputs[1 + i] = launcher.allocate(total ? launcher.input(counts + i).shape : launcher.shape(), working);
+  }
+  py::list tensors = tensors_of(outputs);
+  if (wants_beta && !design.is_none()) tensors.append(launcher.pull_back(1 + kPredictor - counts, working));
+  launcher.run(outputs, {1, 0, propto}, working == DType::kFloat32);
+  return tensors;
+}
+
+py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype) {
+  const Launcher launcher(op, views_of(arguments));
+  const int reals = launcher.signature().reals;
+  if (reals == 0) throw py::value_error("the op has no real argument");
+  std::vector<View> outputs(reals * (reals + 1) / 2);
+  for (View& output : outputs) output = launcher.allocate(launcher.shape(), floating_dtype(dtype));
+  launcher.run(outputs, {2}, false);
+  return tensors_of(outputs);
+}
+
+bool is_all_ones(const View& view) {
+  const bool single_element = std::all_of(view.strides.begin(), view.strides.end(), [](int64_t stride) { return stride == 0; });
+  return single_element && view.data && !view.device && Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
+}
+
+py::tuple chain_rule(py::handle gradient, py::handle partial, py::handle argument, bool may_overwrite, const py::object& design) {
+  const View incoming(gradient), factor(partial), like = argument.is_none() ? View() : View(argument);
+  const bool reuses = may_overwrite && like.tensor && like.shape == factor.shape && like.dtype == factor.dtype;
+  if (reuses && design.is_none() && is_all_ones(incoming)) return py::make_tuple(partial, py::none());
+
+  Launcher launcher("chain_rule", {incoming, factor}, design_of(design, -1));
+  std::vector<View> outputs(1);
+  if (like.tensor) outputs[0] = reuses ? factor : launcher.allocate(like.shape, like.dtype);
+  const py::object beta_gradient = design.is_none() ? py::none() : launcher.pull_back(0, factor.dtype);
+  launcher.run(outputs, {}, factor.dtype == DType::kFloat32);
+  return py::make_tuple(like.tensor ? outputs[0].tensor : py::none(), beta_gradient);
+}
+
+}  // namespace
+}  // namespace ts::python
+
+PYBIND11_MODULE(_C, module) {
+  using namespace ts::python;
+  torch();
+  module.def("supported_x86_sets", supported_x86_sets);
+  module.def("use_cpu_backend", [](const std::string& path) { cpu_backend = load_backend(path); });
+  module.def("cpu_runs_regressions", [] { return backend_for({}).runs_regressions(); });
+  module.def("count_arguments", [](std::string_view op) { return backend_for({}).signature(op).counts; });
+  module.def("inspect", inspect);
+  module.def("evaluate", evaluate);
+  module.def("hessian", hessian);
+  module.def("chain_rule", chain_rule);
+}

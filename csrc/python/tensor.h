@@ -1,0 +1,149 @@
+// Tensors, seen through torch's Python interface alone: one binary then serves every version of torch.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <optional>
+#include <vector>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+#include "core/job.h"
+
+namespace ts::python {
+
+namespace py = pybind11;
+using Shape = std::vector<int64_t>;
+
+inline py::object owned(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// The parts of torch that are used on every call, looked up once and kept until the process ends.
+struct Torch {
+  py::module_ module = py::module_::import("torch");
+  py::object tensor_type = module.attr("Tensor"), parameter_type = module.attr("nn").attr("Parameter");
+  py::object empty = module.attr("empty"), get_num_threads = module.attr("get_num_threads");
+  py::object cpu = module.attr("device")("cpu");
+  py::object empty_keywords = py::make_tuple(name("dtype"), name("device"));
+  py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"), is_cpu = name("is_cpu"),
+             is_neg = name("is_neg"), numel = name("numel"), requires_grad = name("requires_grad"),
+             shape = name("shape"), stride = name("stride");
+  std::vector<std::pair<py::object, DType>> dtypes;
+
+  Torch() {
+    const std::pair<const char*, DType> known[] = {
+        {"float32", DType::kFloat32}, {"float64", DType::kFloat64},   {"int64", DType::kInt64},
+        {"float16", DType::kFloat16}, {"bfloat16", DType::kBFloat16}, {"int32", DType::kInt32},
+        {"int16", DType::kInt16},     {"int8", DType::kInt8},         {"uint64", DType::kUInt64},
+        {"uint32", DType::kUInt32},   {"uint16", DType::kUInt16},     {"uint8", DType::kUInt8},
+        {"bool", DType::kUInt8}};
+    for (const auto& [attribute, type] : known) dtypes.emplace_back(module.attr(attribute), type);
+  }
+
+  std::optional<DType> find_dtype(py::handle object) const {
+    for (const auto& [candidate, type] : dtypes) {
+      if (candidate.is(object)) return type;
+    }
+    return std::nullopt;
+  }
+
+  DType read_dtype(py::handle object) const {
+    if (const auto type = find_dtype(object)) return *type;
+    throw py::type_error("unsupported dtype " + std::string(py::str(object)));
+  }
+
+  py::handle dtype_object(DType type) const {
+    return std::find_if(dtypes.begin(), dtypes.end(), [&](const auto& entry) { return entry.second == type; })->first;
+  }
+
+  static py::object name(const char* text) { return owned(PyUnicode_InternFromString(text)); }
+};
+
+inline const Torch& torch() {
+  static const Torch* const instance = new Torch;
+  return *instance;
+}
+
+inline py::object attribute(py::handle object, py::handle name) { return owned(PyObject_GetAttr(object.ptr(), name.ptr())); }
+inline py::object call(py::handle object, py::handle name) { return owned(PyObject_CallMethodNoArgs(object.ptr(), name.ptr())); }
+inline bool is_number(py::handle object) { return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()); }
+
+inline Shape read_integers(const py::object& tuple) {
+  Shape values;
+  values.reserve(py::len(tuple));
+  for (const py::handle item : py::reinterpret_borrow<py::tuple>(tuple)) values.push_back(item.cast<int64_t>());
+  return values;
+}
+
+inline bool is_empty(const Shape& shape) { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
+
+// A tensor's memory, or a constant.
+struct View {
+  py::object tensor, device;  // neither for a constant; no device on the CPU
+  void* data = nullptr;
+  DType dtype = DType::kFloat64;
+  double constant = 0;
+  Shape shape, strides;
+
+  View() = default;
+
+  explicit View(py::handle object) {
+    if (is_number(object)) {
+      constant = PyFloat_AsDouble(object.ptr());
+      if (PyErr_Occurred()) throw py::error_already_set();
+      return;
+    }
+    const Torch& t = torch();
+    tensor = py::reinterpret_borrow<py::object>(object);
+    if (attribute(tensor, t.is_cpu).ptr() != Py_True) device = attribute(tensor, t.device);
+    dtype = t.read_dtype(attribute(tensor, t.dtype));
+    shape = read_integers(attribute(tensor, t.shape));
+    if (!shape.empty()) strides = read_integers(call(tensor, t.stride));
+    data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
+    if (!data && !is_empty(shape)) throw py::value_error("a tensor has no memory behind its elements");
+  }
+
+  // A new contiguous tensor.
+  View(const Shape& sizes, DType type, const py::object& on_device) : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
+    const Torch& t = torch();
+    py::tuple size(shape.size());
+    for (size_t dim = 0; dim < shape.size(); ++dim) size[dim] = py::int_(shape[dim]);
+    PyObject* arguments[] = {size.ptr(), t.dtype_object(dtype).ptr(), (device ? device : t.cpu).ptr()};
+    tensor = owned(PyObject_Vectorcall(t.empty.ptr(), arguments, 1, t.empty_keywords.ptr()));
+    data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
+    if (is_empty(shape)) return;
+    int64_t elements = 1;
+    for (size_t dim = shape.size(); dim-- > 0; elements *= shape[dim]) strides[dim] = elements;
+    if (!device) ask_for_huge_pages(elements * element_size(dtype));
+  }
+
+  // Without its last dimension: the first column of a matrix.
+  View first_column() const {
+    View column = *this;
+    column.shape.pop_back(), column.strides.pop_back();
+    return column;
+  }
+
+  View unsqueezed() const {
+    View wider = *this;
+    wider.shape.push_back(1), wider.strides.push_back(0);
+    return wider;
+  }
+
+ private:
+  // Faulting in fresh memory 4 kB at a time takes longer than any kernel does to fill it.
+  void ask_for_huge_pages([[maybe_unused]] uintptr_t bytes) const {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t kHugePage = 2 << 20;
+    const uintptr_t address = reinterpret_cast<uintptr_t>(data);
+    const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1), end = (address + bytes) & ~(kHugePage - 1);
+    if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+  }
+};
+
+}  // namespace ts::python

@@ -1,0 +1,43 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+def supported_x86_sets() -> list[str]:
+    """Those of ``avx512`` and ``avx2`` that this machine can run, the widest first."""
+
+def use_cpu_backend(path: str) -> None: ...
+def cpu_runs_regressions() -> bool: ...
+def count_arguments(op: str) -> int:
+    """How many of an op's arguments, from the first, are counts."""
+
+def inspect(arguments: Sequence[object]) -> int:
+    """A bit for each argument that requires grad, or -1 unless all are numbers or plain tensors."""
+
+def evaluate(
+    op: str,
+    arguments: Sequence[Tensor | float],
+    wanted: int,
+    dtype: torch.dtype,
+    total: bool,
+    propto: bool,
+    design: tuple[Tensor | float, Tensor | float] | None,
+    wants_beta: bool,
+) -> list[Tensor]:
+    """The value, then the partial in each real argument whose bit is in ``wanted``.
+
+    With ``total`` the value is summed, and each partial is summed to its argument's shape. A ``design``
+    ``(x, beta)`` adds ``x @ beta`` to the second argument, and the total's partial in beta to the list.
+    """
+
+def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """The lower triangle of each element's Hessian in the real arguments, row by row."""
+
+def chain_rule(
+    gradient: Tensor,
+    partial: Tensor,
+    argument: Tensor | float | None,
+    may_overwrite: bool,
+    design: tuple[Tensor | float, Tensor | float] | None,
+) -> tuple[Tensor | None, Tensor | None]:
+    """``gradient * partial`` summed to the argument's shape, and through the design's x to beta's."""

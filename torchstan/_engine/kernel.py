@@ -1,0 +1,97 @@
+"""An elementwise op as a differentiable function, and the choice of route for each call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from . import modes, operators
+from .arguments import (
+    Argument, as_tensors, broadcast_shape, check_devices, check_type, device_of, result_dtype, shape_of, working_dtype,
+)
+from .derivatives import ValueAndPartials
+from .fused import Call, Fused, chain_rule
+
+
+class Kernel:
+    """The op of a name in csrc/ops. Subclasses change how it is evaluated and keep the routes."""
+
+    def __init__(self, name: str, *names: str, counts: int | None = None) -> None:
+        self.name, self.names = name, names
+        self.counts = _C.count_arguments(name) if counts is None else counts
+        operators.KERNELS[name] = self
+
+    def __call__(self, *arguments: Argument, reduction: str = "none", propto: bool = False) -> Tensor:
+        total = reduction == "sum"
+        if not total and reduction != "none":
+            raise ValueError(f'reduction must be "none" or "sum", not {reduction!r}')
+        if torch.compiler.is_compiling() or (wanted := _C.inspect(arguments)) < 0 or not self.is_direct(arguments):
+            arguments = self.check(arguments)
+            dtype = result_dtype(arguments, self.counts)
+            return operators.call(self.name, as_tensors(arguments), dtype, total, propto)  # type: ignore[no-any-return]
+        try:
+            return self._fused(arguments, wanted, result_dtype(arguments, self.counts), total, propto, True)
+        except ValueError as error:
+            refusal = error
+        self.check(arguments)  # says which argument it was
+        raise refusal
+
+    def is_zero(self, *arguments: Argument) -> bool:
+        """Whether the op sums to zero, across any ``vmap`` too. For ops that count faults in the first argument."""
+        if not modes.is_plain(arguments):
+            return modes.is_all_true(self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum") == 0)
+        is_narrow = isinstance(first := arguments[0], Tensor) and first.dtype is not torch.float64
+        return not self.evaluate(arguments, 0, torch.float32 if is_narrow else torch.float64, True, False)[0].item()
+
+    def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
+        arguments = tuple([check_type(name, x) for name, x in zip(self.names, given, strict=True)])
+        check_devices(self.names, arguments)
+        if not torch.jit.is_tracing():  # which would warn at each size that is compared
+            self.result_shape(arguments)
+        return arguments
+
+    def result_shape(self, arguments: Sequence[Argument]) -> tuple[int, ...]:
+        return broadcast_shape(self.names, [shape_of(x) for x in arguments])
+
+    def is_direct(self, arguments: Sequence[Argument]) -> bool:
+        """Whether a call with plain arguments can go straight to the kernel."""
+        return modes.is_unobserved(arguments)
+
+    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        """The body of the operator ``torchstan::call``."""
+        if modes.is_transformed():
+            return modes.below_functionalize(lambda inner: self.generally(inner, dtype, total, propto), arguments)
+        wanted = sum(x.requires_grad << i for i, x in enumerate(arguments))
+        return self._fused(arguments, wanted, dtype, total, propto, modes.is_plain(arguments))
+
+    def _fused(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool, direct: bool) -> Tensor:
+        if wanted and torch.is_grad_enabled():
+            return Fused.apply(Call(self, wanted, dtype, total, propto, direct), *arguments)  # type: ignore[no-any-return]
+        return Call(self, 0, dtype, total, propto, direct).evaluate(arguments)[0]
+
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        """The route that any mode can differentiate twice."""
+        value: Tensor = ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0]
+        return (value.sum(dtype=torch.float64) if total else value).to(dtype)
+
+    def evaluate(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool) -> list[Tensor]:
+        """The value, then the partial of each wanted argument."""
+        return _C.evaluate(self.name, arguments, wanted >> self.counts, dtype, total, propto, None, False)
+
+    def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
+        shape = self.result_shape(arguments)
+        return [x.shape if total else shape for i, x in enumerate(arguments) if i >= self.counts and wanted >> i & 1]
+
+    def allocate(self, arguments: Sequence[Tensor], wanted: int, dtype: torch.dtype, total: bool) -> list[Tensor]:
+        """Tensors like those of ``evaluate``, unfilled."""
+        device = device_of(arguments)
+        value = torch.empty(() if total else self.result_shape(arguments), dtype=dtype, device=device)
+        shapes = self.partial_shapes(arguments, wanted, total)
+        return [value, *(torch.empty(shape, dtype=working_dtype(dtype), device=device) for shape in shapes)]
+
+    def backward(self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+        """Each argument's gradient, from the partials of ``evaluate``. Numbers are None in ``tensors``."""
+        remaining = iter(partials)
+        return [chain_rule(gradient, next(remaining), x, direct) if call.wanted >> i & 1 else None for i, x in enumerate(tensors)]

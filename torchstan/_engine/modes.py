@@ -1,0 +1,51 @@
+"""What torch is doing around a call. The only place that uses torch's private interface."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
+
+from .. import _C
+
+_transforms_active = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_tracing = torch._C._is_tracing
+
+keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+
+def is_transformed() -> bool:
+    """Under torch.func or forward mode, where ``requires_grad`` does not tell which partials are needed."""
+    return _transforms_active() or forward_ad._current_level >= 0
+
+
+def is_unobserved(arguments: Sequence[object]) -> bool:
+    """Whether no transform, tracer or mode is watching, which would take a direct kernel call for a constant."""
+    return not (is_transformed() or _dispatch_modes() or _is_tracing() or has_torch_function(arguments))
+
+
+def is_plain(arguments: Sequence[object]) -> bool:
+    """Whether a kernel may read the arguments' memory directly."""
+    return is_unobserved(arguments) and _C.inspect(arguments) >= 0
+
+
+def is_all_true(mask: Tensor) -> bool:
+    """``bool(mask.all())``, which ``vmap`` would refuse."""
+    return mask.is_meta or bool(torch._is_all_true(mask))
+
+
+def below_functionalize(function: Callable[[Sequence[Tensor]], Tensor], arguments: Sequence[Tensor]) -> Tensor:
+    """Calls a pure function past an innermost ``torch.func.functionalize``, which refuses any autograd.Function."""
+    innermost = torch._C._functorch.peek_interpreter_stack()
+    if innermost is None or innermost.key() != torch._C._functorch.TransformType.Functionalize:
+        return function(arguments)
+    from torch._functorch.pyfunctorch import FunctionalizeInterpreter
+    from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
+
+    transform = FunctorchFunctionalizeAPI(FunctionalizeInterpreter(innermost))
+    unwrapped = transform.unwrap_tensors(tuple(arguments))
+    with transform.redispatch_to_next():
+        result = below_functionalize(function, unwrapped)
+    return transform.wrap_tensors((result,))[0]  # type: ignore[no-any-return]

@@ -1,0 +1,131 @@
+"""An elementwise op whose second argument is the linear predictor ``alpha + x @ beta``."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from . import modes
+from .arguments import Argument, broadcast_shape, shape_of, working_dtype
+from .derivatives import masked_product
+from .fused import Call, chain_rule
+from .kernel import Kernel
+
+# The bits of the arguments (y, x, alpha, beta, phi).
+_X, _ALPHA, _BETA, _PHI = 2, 4, 8, 16
+
+
+def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+
+
+def _finite_part(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.where(tensor.isfinite(), tensor, 0).to(dtype)
+
+
+def _poison(tensor: Tensor) -> Tensor:
+    """NaN for each row that is not finite, else 0."""
+    rest = torch.where(tensor.isfinite(), 0, tensor).sum(-1)
+    return rest - rest
+
+
+def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype) -> Tensor:
+    """``alpha + x @ beta`` by torch. NaN stays out of the product, so that a masked row spoils no gradient."""
+    with _without_autocast(x.device):
+        product = _finite_part(beta, dtype) @ _finite_part(x, dtype).mT
+    return (product + _poison(x) + _poison(beta).unsqueeze(-1) + alpha).to(dtype)
+
+
+def regression_shape(x: Argument, beta: Argument, **others: Argument) -> tuple[int, ...]:
+    """The shape (..., N) of a regression's outcomes."""
+    if len(design := shape_of(x)) != 2:
+        raise ValueError(f"x must have shape (N, K), not {tuple(design)}")
+    if not (coefficients := shape_of(beta)) or coefficients[-1] != design[1]:
+        raise ValueError(f"beta must have shape (..., {design[1]}) to match x, not {tuple(coefficients)}")
+    shapes = [(*coefficients[:-1], design[0]), *[shape_of(other) for other in others.values()]]
+    return broadcast_shape(["x @ beta", *others], shapes)
+
+
+class RegressionKernel(Kernel):
+    """Takes (y, x, alpha, beta, phi). On the CPU both products with x are fused into the op's loop."""
+
+    def __init__(self, name: str, likelihood: Kernel) -> None:
+        super().__init__(name, "y", "x", "alpha", "beta", "phi", counts=1)
+        self.likelihood = likelihood
+
+    def result_shape(self, arguments: Sequence[Argument]) -> tuple[int, ...]:
+        y, x, alpha, beta, phi = arguments
+        return regression_shape(x, beta, y=y, alpha=alpha, phi=phi)
+
+    @staticmethod
+    def _fuses(x: Argument) -> bool:
+        return isinstance(x, Tensor) and x.is_cpu and _C.cpu_runs_regressions()
+
+    def is_direct(self, arguments: Sequence[Argument]) -> bool:
+        x = arguments[1]
+        return self._fuses(x) and not x.requires_grad and modes.is_unobserved(arguments)  # type: ignore[union-attr]
+
+    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        x = arguments[1]
+        if not self._fuses(x):
+            return self.generally(arguments, dtype, total, propto)
+        if total and x.requires_grad and torch.is_grad_enabled():  # x's gradient needs each row's partial
+            return super().differentiably(arguments, working_dtype(dtype), False, propto).sum(dtype=torch.float64).to(dtype)
+        return super().differentiably(arguments, dtype, total, propto)
+
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        y, x, alpha, beta, phi = arguments
+        eta = linear_predictor(x, alpha, beta, working_dtype(dtype))
+        return self.likelihood.differentiably((y, eta, phi), dtype, total, propto)
+
+    def evaluate(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool) -> list[Tensor]:
+        """A total's partials are those of each wanted argument; each row's are in the predictor and in phi."""
+        y, x, alpha, beta, phi = arguments
+        partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
+        wants_beta = total and bool(wanted & _BETA)
+        results = _C.evaluate(self.likelihood.name, (y, alpha, phi), partials, dtype, total, propto, (x, beta), wants_beta)
+        if wants_beta and wanted & _PHI:
+            results[-2], results[-1] = results[-1], results[-2]
+        return results
+
+    def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
+        if total:
+            return super().partial_shapes(arguments, wanted, total)
+        return [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
+
+    def backward(self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+        if call.total:
+            return super().backward(call, gradient, tensors, partials, direct)
+        _, x, alpha, beta, phi = tensors
+        wanted, in_predictor = call.wanted, partials[0]
+        x_gradient = alpha_gradient = beta_gradient = None
+        if wanted & _X:
+            x_gradient = _x_gradient(masked_product(gradient, in_predictor), x, beta)
+        if wanted & _BETA and direct:
+            like = alpha if wanted & _ALPHA else None
+            alpha_gradient, beta_gradient = _C.chain_rule(gradient, in_predictor, like, not modes.keeps_graph(), (x, beta))
+        else:
+            if wanted & _BETA:
+                beta_gradient = _beta_gradient(masked_product(gradient, in_predictor), x, beta)
+            if wanted & _ALPHA:
+                alpha_gradient = chain_rule(gradient, in_predictor, alpha, direct)
+        phi_gradient = chain_rule(gradient, partials[-1], phi, direct) if wanted & _PHI else None
+        return [None, x_gradient, alpha_gradient, beta_gradient, phi_gradient]
+
+
+def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
+    return weights.sum_to_size((*beta.shape[:-1], x.shape[0]))
+
+
+def _x_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
+    batch = list(range(beta.ndim - 1))
+    with _without_autocast(x.device):
+        return torch.tensordot(_summed_to_product(weights, x, beta), _finite_part(beta, weights.dtype), (batch, batch))
+
+
+def _beta_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
+    with _without_autocast(x.device):
+        return _summed_to_product(weights, x, beta) @ _finite_part(x, weights.dtype)

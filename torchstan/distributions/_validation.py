@@ -1,0 +1,41 @@
+"""The checks behind ``validate_args``, each one fused pass where torch's constraints take several."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .._engine import Argument, Kernel
+
+_outside_interval = Kernel("outside_interval", "x", "lower", "upper", "allowed")
+_outside_integers = Kernel("outside_integers", "n", "lower", "upper")
+
+# Each real constraint as an open interval and one more value that it allows.
+_INTERVALS = {
+    constraints.real: (-math.inf, math.inf, math.nan),
+    constraints.positive: (0.0, math.inf, math.nan),
+    constraints.nonnegative: (0.0, math.inf, 0.0),
+}
+
+
+def satisfies(value: Argument, constraint: constraints.Constraint, limit: float | None = None) -> bool:
+    """Whether every element is finite and meets the constraint, or else equals ``limit``."""
+    if constraint.is_discrete:
+        return is_count(value, constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
+    while isinstance(constraint, constraints.independent):
+        constraint = constraint.base_constraint
+    lower, upper, allowed = _INTERVALS[constraint]
+    return _outside_interval.is_zero(value, lower, upper, allowed if limit is None else limit)
+
+
+def is_count(value: Argument, lower: float, upper: Argument) -> bool:
+    return _outside_integers.is_zero(value, lower, upper)
+
+
+def refusal(name: str, value: Argument, distribution: object, expected: str) -> ValueError:
+    shown = value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    return ValueError(
+        f"Expected {name} (shape {tuple(shown.shape)}) of distribution {type(distribution).__name__} "
+        f"to {expected}, but found invalid values:\n{shown}"
+    )

@@ -1,0 +1,86 @@
+"""The beta-binomial distribution."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from .. import functional
+from .._engine import Argument, Kernel
+from ._base import KernelDistribution, parameter
+
+_sampler = Kernel("beta_binomial_rng", "key", "total_count", "concentration1", "concentration0")
+
+
+class BetaBinomial(KernelDistribution):
+    """Successes in ``total_count`` trials whose common chance is Beta(concentration1, concentration0).
+
+    Stan's ``beta_binomial``, with the arguments of Pyro's class.
+    """
+
+    arg_constraints = {
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+        "total_count": constraints.nonnegative_integer,
+    }
+    has_enumerate_support = True
+
+    concentration1 = parameter("concentration1")
+    concentration0 = parameter("concentration0")
+    total_count = parameter("total_count")
+
+    def __init__(self, concentration1: Argument, concentration0: Argument, total_count: Argument = 1, validate_args: bool | None = None) -> None:
+        super().__init__(validate_args, concentration1=concentration1, concentration0=concentration0, total_count=total_count)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.total_count)
+
+    def _largest_count(self) -> Argument:
+        return self._given["total_count"]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        alpha, beta, trials = self._given.values()
+        return functional.beta_binomial_lpmf(self._outcome(value), trials, alpha, beta)
+
+    def _doubles(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self._double("total_count"), self._double("concentration1"), self._double("concentration0")
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        trials, alpha, beta = self._doubles()
+        draws = self._draw(_sampler, sample_shape, trials, alpha, beta).to(self._options()["dtype"])
+        # A count that the dtype cannot hold must not be rounded up out of the support.
+        return torch.where(draws.double() > trials, draws.nextafter(draws.new_zeros(())), draws)
+
+    @property
+    def mean(self) -> Tensor:
+        trials, alpha, beta = self._doubles()
+        return self._statistic(trials * (alpha / (alpha + beta)))
+
+    @property
+    def variance(self) -> Tensor:
+        trials, alpha, beta = self._doubles()
+        total = alpha + beta
+        return self._statistic(trials * (alpha / total) * (beta / total) * ((total + trials) / (total + 1)))
+
+    @property
+    def mode(self) -> Tensor:
+        """The mass rises up to (N + 1)(a - 1) / (a + b - 2) if a + b > 2, and otherwise peaks at an end."""
+        trials, alpha, beta = self._doubles()
+        peak = ((trials + 1) * ((alpha - 1) / (alpha + beta - 2))).floor().clamp(min=0).minimum(trials)
+        return self._statistic(torch.where(alpha + beta > 2, peak, torch.where(alpha > beta, trials, 0)))
+
+    def entropy(self) -> Tensor:
+        """The sum over the support, so time and memory grow with the largest ``total_count``."""
+        trials, alpha, beta = (value.unsqueeze(-1) for value in self._doubles())
+        counts = torch.arange(int(trials.max()) + 1 if trials.numel() else 0, device=trials.device)
+        log_mass = functional.beta_binomial_lpmf(counts, trials, alpha, beta)
+        return self._statistic(-(log_mass.exp() * torch.where(counts > trials, 0, log_mass)).sum(-1))
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        trials = self._double("total_count")
+        if trials.min() != trials.max():
+            raise NotImplementedError("enumerate_support needs the same total_count throughout the batch")
+        values = torch.arange(int(trials.max()) + 1, **self._options()).view(-1, *[1] * len(self.batch_shape))
+        return values.expand(-1, *self.batch_shape) if expand else values
