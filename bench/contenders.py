@@ -7,6 +7,7 @@ from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
 from torchstan import distributions, functional
 
@@ -55,13 +56,19 @@ _OUR_CLASSES: dict[str, LogLikelihood] = {
 }
 
 
+def _our_class(family: str) -> LogLikelihood:
+    Distribution.set_default_validate_args(True)
+    return _OUR_CLASSES[family]
+
+
 def _torch_class(family: str, validate: bool) -> LogLikelihood:
+    Distribution.set_default_validate_args(validate)  # Pyro's class does not pass the argument on to its Beta
     if family == "beta_binomial":
         pyro_class = _require("pyro.distributions").BetaBinomial
-        return lambda n, trials, a, b: pyro_class(a, b, trials, validate_args=validate).log_prob(n).sum()
+        return lambda n, trials, a, b: pyro_class(a, b, trials).log_prob(n).sum()
 
     def by_log_mean(n: Tensor, eta: Tensor, phi: Tensor) -> Tensor:
-        law = torch.distributions.NegativeBinomial(phi, logits=eta - phi.log(), validate_args=validate)
+        law = torch.distributions.NegativeBinomial(phi, logits=eta - phi.log())
         return law.log_prob(n).sum()  # type: ignore[no-any-return]
 
     forms: dict[str, LogLikelihood] = {
@@ -95,7 +102,7 @@ def _jax(problem: Problem) -> Run:
 OURS: dict[str, Callable[[Problem], Run]] = {
     "summed": lambda problem: _with_gradient(_our_function(problem.family, "sum"), problem),
     "function": lambda problem: _with_gradient(_our_function(problem.family, "none"), problem),
-    "class": lambda problem: _with_gradient(_OUR_CLASSES[problem.family], problem),
+    "class": lambda problem: _with_gradient(_our_class(problem.family), problem),
     "compiled": lambda problem: _compiled(_our_function(problem.family, "sum"), problem),
 }
 

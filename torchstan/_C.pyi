@@ -35,9 +35,15 @@ def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Te
 
 def chain_rule(
     gradient: Tensor,
-    partial: Tensor,
-    argument: Tensor | float | None,
+    partials: Sequence[Tensor],
+    arguments: Sequence[Tensor | None],
     may_overwrite: bool,
-    design: tuple[Tensor | float, Tensor | float] | None,
-) -> tuple[Tensor | None, Tensor | None]:
-    """``gradient * partial`` summed to the argument's shape, and through the design's x to beta's."""
+    design: tuple[Tensor, Tensor] | None,
+) -> list[Tensor | None]:
+    """Each ``gradient * partial``, summed to its argument's shape, or None for no argument.
+
+    With a ``design`` ``(x, beta)``, the first is followed by its product with x, summed to beta's shape.
+    """
+
+def sums_to_zero(op: str, arguments: Sequence[Tensor | float]) -> bool | None:
+    """Whether an op's total is 0, or None unless the arguments are plain and on the CPU."""

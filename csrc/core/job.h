@@ -84,12 +84,19 @@ struct Job {
 
   bool is_summed(const Operand& output) const { return output.data && elements_of(output) < elements(); }
 
-  // Whether all the inputs in a bit set are broadcast along a dimension.
-  bool are_broadcast(unsigned input_set, int dim) const {
-    for (int i = 0; i < input_count; ++i) {
-      if (((input_set >> i) & 1) && inputs[i].strides[dim]) return false;
-    }
-    return true;
+  // Sets of dimensions, a bit for each: all, and those along which an operand or any of a set of inputs varies.
+  uint32_t all_dims() const { return (1u << rank) - 1; }
+
+  uint32_t varying_dims(const Operand& operand) const {
+    uint32_t dims = 0;
+    for (int dim = 0; dim < rank; ++dim) dims |= uint32_t(operand.strides[dim] != 0) << dim;
+    return dims;
+  }
+
+  uint32_t varying_dims(unsigned input_set) const {
+    uint32_t dims = 0;
+    for (int i = 0; i < input_count; ++i) dims |= (input_set >> i) & 1 ? varying_dims(inputs[i]) : 0;
+    return dims;
   }
 };
 

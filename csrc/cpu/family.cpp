@@ -26,8 +26,7 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
   for (int k = 0; k < kOutputs<Op, Order>; ++k) outputs[k] = tile.outputs[k];
 
   using Terms = decltype(Call<Op>::terms(load_inputs<Op>(inputs, 0)));
-  static_assert(sizeof(Terms) <= kMaxTerms * sizeof(Pack<Real>));
-  Terms* const terms = reinterpret_cast<Terms*>(tile.terms);
+  Terms* const terms = static_cast<Terms*>(tile.terms);
   if (Order == 1 && Op::kShared != 0 && !tile.terms_are_current) {
     for (int start = 0; start < length; start += kWidth) {
       new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs<Op>(inputs, start)));
@@ -62,6 +61,9 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
   using Op = decltype(op);
   Kernels& kernels = op_table<Kernels>()[Op::kName];
   kernels.signature = Op::kSignature;
+  constexpr int kTerms = sizeof(Call<Op>::terms(Array<double, Op::kInputs>())) / sizeof(double);
+  static_assert(kTerms <= kMaxTerms);
+  kernels.terms = kTerms;
   kernels.in_float = run_tile<Op, 1, float>;
   kernels.in_double[0] = run_tile<Op, 1, double>;
   if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;

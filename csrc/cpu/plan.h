@@ -17,15 +17,16 @@ struct Plan {
 
   const Job& job;
   const Kernels& kernels;
-  const Tiling tiling;
+  Tiling tiling;
   Layout input_layouts[kMaxInputs], output_layouts[kMaxOutputs + 1];
   Sum sums[kMaxOutputs + 1] = {};  // by output, then a regression's gradient; without one if not summed
   int chunks;
+  int term_slots = 1;  // more than 1 where the shared terms repeat from row to row: one for each tile of a row
 
   static constexpr int kBetaGradient = kMaxOutputs;
 
   Plan(const Job& job, const Kernels& kernels, int tile_size)
-      : job(job), kernels(kernels), tiling(job, tile_size, job.regression ? job.rank - 1 : 0, inner_dims()) {
+      : job(job), kernels(kernels), tiling(job, tile_size, job.regression ? job.rank - 1 : 0) {
     for (int i = 0; i < job.input_count; ++i) input_layouts[i] = tiling.layout(job.inputs[i]);
     for (int k = 0; k < job.output_count; ++k) {
       if (job.outputs[k].data) output_layouts[k] = tiling.layout(job.outputs[k]);
@@ -34,6 +35,7 @@ struct Plan {
     if (job.regression && job.regression->pulled_output >= 0) {
       sums[kBetaGradient] = {&job.regression->beta_gradient, &output_layouts[kBetaGradient], job.regression->columns, {}};
     }
+    choose_order();
     // Fewer chunks where each would need a copy of a large output.
     chunks = int(std::clamp<int64_t>(work() / kChunkElements, 1, std::min<int64_t>(kMaxChunks, tiling.count())));
     while (!place_sums()) chunks /= 2;
@@ -53,26 +55,28 @@ struct Plan {
   }
 
  private:
-  static constexpr int64_t kChunkElements = 4096, kMaxChunks = 256;
+  static constexpr int64_t kChunkElements = 4096, kMaxChunks = 256, kCachedTiles = 64;
 
   int64_t work() const { return job.elements() * (job.regression ? 1 + job.regression->columns / 32 : 1); }
   int64_t size_of(const Sum& sum) const { return job.elements_of(*sum.output) * sum.width; }
 
-  // The dimensions along which the most valuable thing stays in cache: a regression's rows, the op's shared
-  // terms, or the totals of the largest summed output.
-  uint32_t inner_dims() const {
-    uint32_t shared = 0, summed = 0, every = (1u << job.rank) - 1;
-    if (job.regression) return every >> 1;
-    const Operand* largest = nullptr;
-    for (int k = 0; k < job.output_count; ++k) {
-      const Operand& output = job.outputs[k];
-      if (job.is_summed(output) && (!largest || job.elements_of(output) > job.elements_of(*largest))) largest = &output;
+  // Row-major order is kindest to memory. It is left only to keep something in cache that would not fit
+  // otherwise: a regression's rows, the op's shared terms, or the totals of a large summed output.
+  void choose_order() {
+    const uint32_t across = tiling.dims_across_rows();
+    if (job.regression) return tiling.move_first_along(across);
+    const uint32_t varying = job.varying_dims(kernels.signature.shared);
+    if (varying && (across & ~varying)) {  // the terms repeat across rows
+      if ((across & varying) || tiling.tiles_in_row() > kCachedTiles) return tiling.move_first_along(~varying);
+      term_slots = int(tiling.tiles_in_row());
+      return;
     }
-    for (int dim = 0; dim < job.rank; ++dim) {
-      shared |= uint32_t(job.are_broadcast(kernels.signature.shared, dim)) << dim;
-      summed |= uint32_t(largest && !largest->strides[dim]) << dim;
+    uint32_t summed = 0;
+    int64_t largest = kCachedTiles * kTileSize<float>;
+    for (const Sum& sum : sums) {
+      if (sum.output && size_of(sum) > largest) largest = size_of(sum), summed = ~job.varying_dims(*sum.output);
     }
-    return shared != 0 && shared != every ? shared : summed;
+    tiling.move_first_along(summed);
   }
 
   // Finds the range of each summed output that each chunk adds to. Returns whether they are small enough.

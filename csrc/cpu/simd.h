@@ -32,6 +32,13 @@ struct Bits<Pack<Real>> {
   TS_INLINE static Pack<Real> number(const Pack<Word>& bits) { return xsimd::bitwise_cast<Real>(bits); }
 };
 
+template <class Real>
+TS_INLINE Pack<double> load_as_doubles(const Real* values) {
+  double doubles[Pack<double>::size];
+  for (size_t i = 0; i < Pack<double>::size; ++i) doubles[i] = values[i];
+  return Pack<double>::load_unaligned(doubles);
+}
+
 // Lane j of the result takes, from a where bit `Bit` of j is clear and from b where it is set, the sum of
 // the two lanes that differ in that bit.
 template <int Bit, class Real, int... J>

@@ -20,18 +20,15 @@ struct Totals {
 
 template <class Real>
 double sum_in_double(const Real* values, int length) {
-  constexpr int kLanes = 32;
-  double lanes[kLanes] = {};
-  int start = 0;
-  for (; start + kLanes <= length; start += kLanes) {
-    for (int i = 0; i < kLanes; ++i) lanes[i] += values[start + i];
+  constexpr int kWidth = Pack<double>::size, kChains = 4;
+  Pack<double> sums[kChains] = {0.0, 0.0, 0.0, 0.0};
+  int i = 0;
+  for (; i + kChains * kWidth <= length; i += kChains * kWidth) {
+    for (int chain = 0; chain < kChains; ++chain) sums[chain] += load_as_doubles(values + i + chain * kWidth);
   }
-  for (int i = 0; start + i < length; ++i) lanes[i] += values[start + i];
-#pragma GCC unroll 5
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-    for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
-  }
-  return lanes[0];
+  double total = reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  for (; i < length; ++i) total += values[i];
+  return total;
 }
 
 template <class Real>

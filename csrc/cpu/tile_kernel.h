@@ -19,8 +19,8 @@ struct TileArguments {
   const Real* inputs[kMaxInputs];
   Real* outputs[kMaxOutputs];
 
-  bool terms_are_current = false;  // the shared inputs are those of the last call
-  alignas(64) char terms[kMaxTerms * kTileBytes];
+  void* terms;             // room for the op's shared terms, aligned for a pack
+  bool terms_are_current;  // they are there already, from a tile with the same shared inputs
   uint16_t deferred[kTileSize<Real>];  // receives the positions of the elements that are not ordinary
 };
 
@@ -31,6 +31,7 @@ using ElementKernel = void (*)(const double* inputs, const Request& request, dou
 
 struct Kernels {
   Signature signature;
+  int terms;  // how many numbers the shared terms of an element take
   TileKernel<float> in_float;      // order 1
   TileKernel<double> in_double[2];  // by order
   ElementKernel exceptional[2];

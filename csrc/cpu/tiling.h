@@ -24,26 +24,32 @@ struct Layout {
 // A tile takes the last few dimensions whole and a stretch of the one before, the split dimension.
 class Tiling {
  public:
-  // Only dimensions from `first_dim` on may lie within a tile. Tiles that follow each other move along
-  // the dimensions in `inner_dims` first, so that what is constant along those can be kept.
-  Tiling(const Job& job, int capacity, int first_dim, uint32_t inner_dims) : job_(job), split_(job.rank - 1) {
+  // Only dimensions from `first_dim` on may lie within a tile. Tiles follow each other in row-major order.
+  Tiling(const Job& job, int capacity, int first_dim) : job_(job), split_(job.rank - 1) {
     while (split_ > first_dim && job.sizes[split_] <= capacity / slab_) slab_ *= int(job.sizes[split_--]);
     stretch_ = capacity / slab_;
     if (stretch_ > kWidestPack) stretch_ -= stretch_ % kWidestPack;
     stretch_ = std::min(stretch_, job.sizes[split_]);
-
-    int placed = 0;
-    for (const bool inner : {true, false}) {
-      for (int dim = split_; dim >= 0; --dim) {
-        if (bool((inner_dims >> dim) & 1) == inner) fastest_first_[placed++] = dim;
-      }
-    }
+    move_first_along(0);
     for (int dim = 0; dim <= split_; ++dim) {
       steps_[dim] = dim == split_ ? (job.sizes[dim] - 1) / stretch_ + 1 : job.sizes[dim];
       count_ *= steps_[dim];
     }
   }
 
+  // Has tiles move along a set of dimensions first, so that what is constant along those can be kept.
+  void move_first_along(uint32_t dims) {
+    int placed = 0;
+    for (const bool first : {true, false}) {
+      for (int dim = split_; dim >= 0; --dim) {
+        if (bool((dims >> dim) & 1) == first) fastest_first_[placed++] = dim;
+      }
+    }
+  }
+
+  // A row is the tiles along the split dimension.
+  uint32_t dims_across_rows() const { return (1u << split_) - 1; }
+  int64_t tiles_in_row() const { return steps_[split_]; }
   int64_t count() const { return count_; }
   int longest() const { return int(stretch_) * slab_; }
 

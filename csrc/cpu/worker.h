@@ -11,15 +11,22 @@ namespace ts::cpu {
 template <class Real>
 struct Buffers {
   TileArguments<Real> arguments;
+  alignas(64) Real terms[kMaxTerms][kTileSize<Real>];
   alignas(64) Real inputs[kMaxInputs][kTileSize<Real>];
   alignas(64) Real outputs[kMaxOutputs][kTileSize<Real>];
+
+  explicit Buffers(const Request& request) {
+    arguments.request = request;
+    arguments.terms = terms, arguments.terms_are_current = false;
+    for (int k = 0; k < kMaxOutputs; ++k) arguments.outputs[k] = outputs[k];
+  }
 };
 
 template <class Real>
 class Worker {
  public:
-  explicit Worker(Plan& plan) : plan_(plan), job_(plan.job), tile_(buffers_.arguments) {
-    tile_.request = job_.request;
+  explicit Worker(Plan& plan) : plan_(plan), job_(plan.job), buffers_(job_.request), tile_(buffers_.arguments) {
+    if (plan.term_slots > 1) row_terms_.reset(new TermBuffer[plan.term_slots * plan.kernels.terms]);
     if (job_.regression) design_.emplace(job_, plan.tiling.longest());
   }
 
@@ -28,6 +35,7 @@ class Worker {
       const Tile tile = plan_.tiling[index];
       tile_.length = tile.length;
       load_inputs(tile);
+      if (row_terms_) use_terms_of_slot(index % plan_.term_slots);
       if (design_) add_linear_predictor(tile);
       aim_outputs(tile);
       if constexpr (kIsSingle<Real>) {
@@ -41,6 +49,9 @@ class Worker {
   }
 
  private:
+  struct alignas(64) TermBuffer {
+    char bytes[kTileBytes];
+  };
   struct Loaded {
     int64_t offset = 0;
     int length = 0;
@@ -64,6 +75,12 @@ class Worker {
       }
       tile_.inputs[i] = loaded.values;
     }
+  }
+
+  void use_terms_of_slot(int slot) {
+    tile_.terms = &row_terms_[slot * plan_.kernels.terms];
+    tile_.terms_are_current = (filled_slots_ >> slot) & 1;
+    filled_slots_ |= uint64_t(1) << slot;
   }
 
   void add_linear_predictor(const Tile& tile) {
@@ -101,10 +118,8 @@ class Worker {
 
   // Reads the deferred elements from the tensors again, unrounded, and packs them into tiles of their own.
   __attribute__((noinline)) void redo_in_double(int deferred) {
-    Buffers<double> wider;
+    Buffers<double> wider(job_.request);
     TileArguments<double>& tile = wider.arguments;
-    tile.request = job_.request;
-    for (int k = 0; k < job_.output_count; ++k) tile.outputs[k] = wider.outputs[k];
     for (int first = 0; first < deferred; first += kTileSize<double>) {
       const uint16_t* positions = tile_.deferred + first;
       tile.length = std::min(deferred - first, kTileSize<double>);
@@ -145,6 +160,8 @@ class Worker {
   Buffers<Real> buffers_;
   TileArguments<Real>& tile_;
   Loaded loaded_[kMaxInputs];
+  std::unique_ptr<TermBuffer[]> row_terms_;
+  uint64_t filled_slots_ = 0;
   std::optional<DesignTile<Real>> design_;
   alignas(64) Real dots_[kTileSize<Real>], predictor_[kTileSize<Real>];
 };

@@ -59,7 +59,7 @@ class Elementwise {
  private:
   // Reorders the dimensions so that the kept ones come first.
   Elementwise(const Job& job, const Split& split)
-      : request_(job.request), split_(split), last_dim_kept_((split.kept >> (job.rank - 1)) & 1) {
+      : request_(job.request), split_(split), last_dim_kept_((split.kept >> (job.rank - 1)) & 1), group_shares_terms_((job.varying_dims(Op::kShared) & ~split.kept) == 0) {
     request_.outputs = split.outputs;
     const auto original = [&](int i) -> const Operand& { return i < kIn ? job.inputs[i] : job.outputs[i - kIn]; };
     for (int i = 0; i < kIn + kOut; ++i) operands_[i] = original(i);
@@ -69,7 +69,6 @@ class Elementwise {
         for (int i = 0; i < kIn + kOut; ++i) operands_[i].strides[rank_] = original(i).strides[dim];
         sizes_[rank_++] = job.sizes[dim];
         kept_rank_ += kept;
-        group_shares_terms_ &= kept || job.are_broadcast(Op::kShared, dim);
       }
     }
     double* free = static_cast<double*>(job.workspace);
@@ -114,7 +113,7 @@ class Elementwise {
 
   Request request_;
   Split split_;
-  bool last_dim_kept_, group_shares_terms_ = true;
+  bool last_dim_kept_, group_shares_terms_;
   int kept_rank_ = 0, rank_ = 0;
   int64_t sizes_[kMaxRank];
   Operand operands_[kIn + kOut];

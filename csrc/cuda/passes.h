@@ -20,12 +20,6 @@ struct Split {
   int64_t threads() const { return groups * slices; }
 };
 
-inline uint32_t varying_dims(const Job& job, const Operand& operand) {
-  uint32_t dims = 0;
-  for (int dim = 0; dim < job.rank; ++dim) dims |= uint32_t(operand.strides[dim] != 0) << dim;
-  return dims;
-}
-
 // One pass for each shape that an output is summed to. The first also takes whole outputs and grand totals.
 inline std::vector<Split> plan_passes(const Job& job, const Signature& signature) {
   constexpr int64_t kResidentThreads = 1 << 18;
@@ -33,7 +27,7 @@ inline std::vector<Split> plan_passes(const Job& job, const Signature& signature
   unsigned others = 0;
   for (int k = 0; k < job.output_count; ++k) {
     if (!job.outputs[k].data) continue;
-    const uint32_t kept = varying_dims(job, job.outputs[k]);
+    const uint32_t kept = job.varying_dims(job.outputs[k]);
     if (!job.is_summed(job.outputs[k]) || kept == 0) {
       others |= 1u << k;
       continue;
@@ -43,9 +37,8 @@ inline std::vector<Split> plan_passes(const Job& job, const Signature& signature
     pass->outputs |= 1u << k;
   }
   if (passes.empty()) {  // free to group by the shared arguments, whose terms a thread then computes once
-    uint32_t kept = 0;
-    for (int dim = 0; dim < job.rank; ++dim) kept |= uint32_t(!job.are_broadcast(signature.shared, dim)) << dim;
-    passes.push_back({kept == (1u << job.rank) - 1 ? 0 : kept});
+    const uint32_t kept = job.varying_dims(signature.shared);
+    passes.push_back({kept == job.all_dims() ? 0 : kept});
   }
   passes.front().outputs |= others;
   for (Split& split : passes) {

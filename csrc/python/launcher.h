@@ -18,6 +18,7 @@ class Launcher {
   Launcher(std::string_view op, std::vector<View> inputs, std::optional<Design> design = std::nullopt)
       : op_(op), inputs_(std::move(inputs)), design_(std::move(design)) {
     std::vector<const View*> views;
+    views.reserve(kMaxInputs + 2);
     for (const View& input : inputs_) views.push_back(&input);
     if (design_) {
       const View &x = design_->x, &beta = design_->beta;
@@ -42,8 +43,9 @@ class Launcher {
 
   const Shape& shape() const { return shape_; }
   const Signature& signature() const { return signature_; }
+  bool is_on_cpu() const { return !device_; }
   const View& input(int i) const { return inputs_[i]; }
-  View allocate(const Shape& shape, DType dtype) const { return View(shape, dtype, device_); }
+  View allocate(const Shape& shape, DType dtype) const { return View(shape, dtype, device_, inputs_); }
 
   // Has the regression sum x' (an output) into a new tensor of beta's shape.
   py::object pull_back(int output, DType dtype) {
@@ -52,7 +54,7 @@ class Launcher {
     return design_->beta_gradient.tensor;
   }
 
-  // Fills the outputs that hold a tensor. Each is summed to its own shape.
+  // Fills the outputs that have memory. Each is summed to its own shape.
   void run(const std::vector<View>& outputs, Request request, bool single) const {
     if (is_empty(shape_)) {
       for (const View& output : outputs) zero(output);
@@ -67,7 +69,7 @@ class Launcher {
     for (int i = 0; i < job.input_count; ++i) placements.push_back({&inputs_[i], &job.inputs[i]});
     for (int k = 0; k < job.output_count; ++k) {
       placements.push_back({&outputs[k], &job.outputs[k]});
-      job.request.outputs |= unsigned(bool(outputs[k].tensor)) << k;
+      job.request.outputs |= unsigned(outputs[k].data != nullptr) << k;
     }
     Regression regression;
     View gradient;

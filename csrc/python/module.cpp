@@ -93,17 +93,37 @@ bool is_all_ones(const View& view) {
   return single_element && view.data && !view.device && Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
 }
 
-py::tuple chain_rule(py::handle gradient, py::handle partial, py::handle argument, bool may_overwrite, const py::object& design) {
-  const View incoming(gradient), factor(partial), like = argument.is_none() ? View() : View(argument);
-  const bool reuses = may_overwrite && like.tensor && like.shape == factor.shape && like.dtype == factor.dtype;
-  if (reuses && design.is_none() && is_all_ones(incoming)) return py::make_tuple(partial, py::none());
+py::list chain_rule(py::handle gradient, const py::sequence& partials, const py::sequence& arguments, bool may_overwrite, const py::object& design) {
+  const View incoming(gradient);
+  py::list gradients;
+  for (size_t i = 0; i < partials.size(); ++i) {
+    const py::object argument = arguments[i];
+    const View partial(partials[i]), like = argument.is_none() ? View() : View(argument);
+    const bool pulls_back = i == 0 && !design.is_none();
+    const bool reuses = may_overwrite && like.tensor && like.shape == partial.shape && like.dtype == partial.dtype;
+    if (reuses && !pulls_back && is_all_ones(incoming)) {
+      gradients.append(partial.tensor);
+      continue;
+    }
+    Launcher launcher("chain_rule", {incoming, partial}, pulls_back ? design_of(design, -1) : std::nullopt);
+    std::vector<View> outputs(1);
+    if (like.tensor) outputs[0] = reuses ? partial : launcher.allocate(like.shape, like.dtype);
+    gradients.append(like.tensor ? outputs[0].tensor : py::none());
+    if (pulls_back) gradients.append(launcher.pull_back(0, partial.dtype));
+    launcher.run(outputs, {}, partial.dtype == DType::kFloat32);
+  }
+  return gradients;
+}
 
-  Launcher launcher("chain_rule", {incoming, factor}, design_of(design, -1));
-  std::vector<View> outputs(1);
-  if (like.tensor) outputs[0] = reuses ? factor : launcher.allocate(like.shape, like.dtype);
-  const py::object beta_gradient = design.is_none() ? py::none() : launcher.pull_back(0, factor.dtype);
-  launcher.run(outputs, {}, factor.dtype == DType::kFloat32);
-  return py::make_tuple(like.tensor ? outputs[0].tensor : py::none(), beta_gradient);
+std::optional<bool> sums_to_zero(std::string_view op, const py::sequence& arguments) {
+  if (inspect(arguments) < 0) return std::nullopt;
+  const Launcher launcher(op, views_of(arguments));
+  if (!launcher.is_on_cpu()) return std::nullopt;
+  double total = 0;
+  std::vector<View> outputs(1 + launcher.signature().reals);
+  outputs[0].data = &total;
+  launcher.run(outputs, {}, launcher.input(0).dtype != DType::kFloat64);
+  return total == 0;
 }
 
 }  // namespace
@@ -120,4 +140,5 @@ PYBIND11_MODULE(_C, module) {
   module.def("evaluate", evaluate);
   module.def("hessian", hessian);
   module.def("chain_rule", chain_rule);
+  module.def("sums_to_zero", sums_to_zero);
 }

@@ -26,7 +26,7 @@ inline py::object owned(PyObject* result) {
 struct Torch {
   py::module_ module = py::module_::import("torch");
   py::object tensor_type = module.attr("Tensor"), parameter_type = module.attr("nn").attr("Parameter");
-  py::object empty = module.attr("empty"), get_num_threads = module.attr("get_num_threads");
+  py::object empty = module.attr("empty"), empty_like = module.attr("empty_like"), get_num_threads = module.attr("get_num_threads");
   py::object cpu = module.attr("device")("cpu");
   py::object empty_keywords = py::make_tuple(name("dtype"), name("device"));
   py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"), is_cpu = name("is_cpu"),
@@ -73,9 +73,9 @@ inline py::object call(py::handle object, py::handle name) { return owned(PyObje
 inline bool is_number(py::handle object) { return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()); }
 
 inline Shape read_integers(const py::object& tuple) {
-  Shape values;
-  values.reserve(py::len(tuple));
-  for (const py::handle item : py::reinterpret_borrow<py::tuple>(tuple)) values.push_back(item.cast<int64_t>());
+  Shape values(py::len(tuple));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), i));
+  if (PyErr_Occurred()) throw py::error_already_set();
   return values;
 }
 
@@ -107,17 +107,23 @@ struct View {
     if (!data && !is_empty(shape)) throw py::value_error("a tensor has no memory behind its elements");
   }
 
-  // A new contiguous tensor.
-  View(const Shape& sizes, DType type, const py::object& on_device) : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
+  // A new contiguous tensor. If one of the `models` is just like it, empty_like makes it in half the time.
+  View(const Shape& sizes, DType type, const py::object& on_device, const std::vector<View>& models) : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
     const Torch& t = torch();
-    py::tuple size(shape.size());
-    for (size_t dim = 0; dim < shape.size(); ++dim) size[dim] = py::int_(shape[dim]);
-    PyObject* arguments[] = {size.ptr(), t.dtype_object(dtype).ptr(), (device ? device : t.cpu).ptr()};
-    tensor = owned(PyObject_Vectorcall(t.empty.ptr(), arguments, 1, t.empty_keywords.ptr()));
-    data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
-    if (is_empty(shape)) return;
-    int64_t elements = 1;
+    uint64_t elements = 1;  // wraps where torch is about to refuse the shape
     for (size_t dim = shape.size(); dim-- > 0; elements *= shape[dim]) strides[dim] = elements;
+    const auto model = std::find_if(models.begin(), models.end(), [&](const View& view) {
+      return view.data && view.dtype == dtype && view.shape == shape && view.strides == strides && !view.device == !device;
+    });
+    if (model != models.end()) {
+      tensor = owned(PyObject_CallOneArg(t.empty_like.ptr(), model->tensor.ptr()));
+    } else {
+      py::tuple size(shape.size());
+      for (size_t dim = 0; dim < shape.size(); ++dim) size[dim] = py::int_(shape[dim]);
+      PyObject* arguments[] = {size.ptr(), t.dtype_object(dtype).ptr(), (device ? device : t.cpu).ptr()};
+      tensor = owned(PyObject_Vectorcall(t.empty.ptr(), arguments, 1, t.empty_keywords.ptr()));
+    }
+    data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
     if (!device) ask_for_huge_pages(elements * element_size(dtype));
   }
 

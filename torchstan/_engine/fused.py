@@ -1,7 +1,8 @@
 """The quick route through reverse mode: only the needed partials, summed in the kernel, scaled in place."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from .kernel import Kernel
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     kernel: "Kernel"
     wanted: int  # a bit for each argument that needs a gradient
     dtype: torch.dtype
@@ -26,32 +28,39 @@ class Call(NamedTuple):
 
     def evaluate(self, arguments: Sequence[Argument]) -> list[Tensor]:
         """The value and the partials that the kernel keeps for backward."""
-        kernel, wanted, dtype, total, propto, direct = self
-        if direct:
-            return kernel.evaluate(arguments, wanted, dtype, total, propto)
-        return operators.evaluate(kernel.name, arguments, wanted, dtype, total, propto)  # type: ignore[no-any-return]
+        if self.direct:
+            return self.kernel.evaluate(arguments, self.wanted, self.dtype, self.total, self.propto)
+        return operators.evaluate(self.kernel.name, arguments, self.wanted, self.dtype, self.total, self.propto)  # type: ignore[no-any-return]
 
 
-def chain_rule(gradient: Tensor, partial: Tensor, argument: Tensor, direct: bool) -> Tensor | None:
-    """An argument's gradient. It takes over the partial's memory where no later backward can need that."""
+def chain_rule(gradient: Tensor, partials: Sequence[Tensor], arguments: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+    """The arguments' gradients. They take over the partials' memory where no later backward can need it."""
     if direct:
-        return _C.chain_rule(gradient, partial, argument, not modes.keeps_graph(), None)[0]
-    product = masked_product(gradient, partial)
-    return product if product.shape == argument.shape else product.double().sum_to_size(argument.shape)
+        return _C.chain_rule(gradient, partials, arguments, not modes.keeps_graph(), None)
+    products = [masked_product(gradient, partial) for partial in partials]
+    return [
+        product if product.shape == x.shape else product.double().sum_to_size(x.shape)
+        for product, x in zip(products, arguments, strict=True)
+    ]
 
 
 class Fused(Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *arguments: Argument) -> Tensor:
         value, *partials = call.evaluate(arguments)
-        ctx.call = call, [None if isinstance(x, Tensor) else x for x in arguments]
-        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in arguments], *partials)
+        tensors: list[Any] = [*arguments, *partials]
+        numbers = {}
+        for position, argument in enumerate(arguments):
+            if not isinstance(argument, Tensor):
+                numbers[position], tensors[position] = argument, None
+        ctx.call = call, numbers
+        ctx.save_for_backward(*tensors)
         return value
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (call, numbers), saved = ctx.call, ctx.saved_tensors
-        kernel, arity = call.kernel, len(numbers)
+        kernel, arity = call.kernel, len(call.kernel.names)
         if call.wanted & ((1 << kernel.counts) - 1):
             refuse_count_derivative(kernel.name, ctx.needs_input_grad.index(True) - 1)
         if torch.is_grad_enabled():
@@ -60,10 +69,13 @@ class Fused(Function):
         return None, *kernel.backward(call, gradient, saved[:arity], saved[arity:], direct)
 
 
-def _differentiable_gradients(call: Call, gradient: Tensor, numbers: Sequence[Any], tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+apply_fused = modes.bare_apply(Fused)
+
+
+def _differentiable_gradients(call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
     """For ``create_graph``: the saved partials are constants, so take the gradients by the general route."""
     # A view of its own keeps each argument's gradient apart where two are one tensor, or one comes from another.
-    arguments = as_tensors(number if x is None else x.view_as(x) for number, x in zip(numbers, tensors, strict=True))
+    arguments = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
     needed = [bool(call.wanted >> i & 1) for i in range(len(arguments))]
     value = call.kernel.generally(arguments, call.dtype, call.total, call.propto)
     inputs = [x for x, need in zip(arguments, needed, strict=True) if need]

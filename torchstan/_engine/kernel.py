@@ -12,7 +12,7 @@ from .arguments import (
     Argument, as_tensors, broadcast_shape, check_devices, check_type, device_of, result_dtype, shape_of, working_dtype,
 )
 from .derivatives import ValueAndPartials
-from .fused import Call, Fused, chain_rule
+from .fused import Call, apply_fused, chain_rule
 
 
 class Kernel:
@@ -40,10 +40,9 @@ class Kernel:
 
     def is_zero(self, *arguments: Argument) -> bool:
         """Whether the op sums to zero, across any ``vmap`` too. For ops that count faults in the first argument."""
-        if not modes.is_plain(arguments):
-            return modes.is_all_true(self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum") == 0)
-        is_narrow = isinstance(first := arguments[0], Tensor) and first.dtype is not torch.float64
-        return not self.evaluate(arguments, 0, torch.float32 if is_narrow else torch.float64, True, False)[0].item()
+        if modes.is_unobserved(arguments) and (verdict := _C.sums_to_zero(self.name, arguments)) is not None:
+            return verdict
+        return modes.is_all_true(self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum") == 0)
 
     def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
         arguments = tuple([check_type(name, x) for name, x in zip(self.names, given, strict=True)])
@@ -68,7 +67,7 @@ class Kernel:
 
     def _fused(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool, direct: bool) -> Tensor:
         if wanted and torch.is_grad_enabled():
-            return Fused.apply(Call(self, wanted, dtype, total, propto, direct), *arguments)  # type: ignore[no-any-return]
+            return apply_fused(Call(self, wanted, dtype, total, propto, direct), *arguments)
         return Call(self, 0, dtype, total, propto, direct).evaluate(arguments)[0]
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
@@ -93,5 +92,8 @@ class Kernel:
 
     def backward(self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
         """Each argument's gradient, from the partials of ``evaluate``. Numbers are None in ``tensors``."""
-        remaining = iter(partials)
-        return [chain_rule(gradient, next(remaining), x, direct) if call.wanted >> i & 1 else None for i, x in enumerate(tensors)]
+        if len(partials) == len(tensors) - self.counts:
+            return [None] * self.counts + chain_rule(gradient, partials, tensors[self.counts :], direct)
+        wanted = call.wanted
+        gradients = iter(chain_rule(gradient, partials, [x for i, x in enumerate(tensors) if wanted >> i & 1], direct))
+        return [next(gradients) if wanted >> i & 1 else None for i in range(len(tensors))]

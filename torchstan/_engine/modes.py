@@ -31,6 +31,11 @@ def is_plain(arguments: Sequence[object]) -> bool:
     return is_unobserved(arguments) and _C.inspect(arguments) >= 0
 
 
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
+    """``function.apply`` without its Python wrapper, whose work only ``torch.func`` needs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
 def is_all_true(mask: Tensor) -> bool:
     """``bool(mask.all())``, which ``vmap`` would refuse."""
     return mask.is_meta or bool(torch._is_all_true(mask))

@@ -100,20 +100,19 @@ class RegressionKernel(Kernel):
         if call.total:
             return super().backward(call, gradient, tensors, partials, direct)
         _, x, alpha, beta, phi = tensors
-        wanted, in_predictor = call.wanted, partials[0]
-        x_gradient = alpha_gradient = beta_gradient = None
+        wanted, gradients = call.wanted, dict[int, Tensor | None]()
         if wanted & _X:
-            x_gradient = _x_gradient(masked_product(gradient, in_predictor), x, beta)
-        if wanted & _BETA and direct:
-            like = alpha if wanted & _ALPHA else None
-            alpha_gradient, beta_gradient = _C.chain_rule(gradient, in_predictor, like, not modes.keeps_graph(), (x, beta))
-        else:
-            if wanted & _BETA:
-                beta_gradient = _beta_gradient(masked_product(gradient, in_predictor), x, beta)
-            if wanted & _ALPHA:
-                alpha_gradient = chain_rule(gradient, in_predictor, alpha, direct)
-        phi_gradient = chain_rule(gradient, partials[-1], phi, direct) if wanted & _PHI else None
-        return [None, x_gradient, alpha_gradient, beta_gradient, phi_gradient]
+            gradients[_X] = _x_gradient(masked_product(gradient, partials[0]), x, beta)
+        if wanted & _BETA and direct:  # one pass for alpha and beta, and the same call for phi
+            likes = alpha if wanted & _ALPHA else None, phi
+            results = _C.chain_rule(gradient, partials, likes, not modes.keeps_graph(), (x, beta))
+            return [None, gradients.get(_X), results[0], results[1], results[2] if wanted & _PHI else None]
+        if wanted & _BETA:
+            gradients[_BETA] = _beta_gradient(masked_product(gradient, partials[0]), x, beta)
+        for bit, partial, argument in ((_ALPHA, partials[0], alpha), (_PHI, partials[-1], phi)):
+            if wanted & bit:
+                (gradients[bit],) = chain_rule(gradient, [partial], [argument], direct)
+        return [None, *map(gradients.get, (_X, _ALPHA, _BETA, _PHI))]
 
 
 def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:

@@ -1,12 +1,15 @@
 """What every distribution shares: parameters kept as given, validation, ``expand`` and sampling."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.distributions import Distribution
+from torch.distributions.constraints import Constraint
 
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, check_type, device_of, promoted_dtype, shape_of
@@ -14,6 +17,8 @@ from . import _validation
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_NO_DIMS = torch.Size()
 
 
 def parameter(name: str) -> Any:
@@ -26,22 +31,40 @@ class KernelDistribution(Distribution):
 
     # The infinite value, if any, at which a parameter stands for a limiting law.
     _limits: ClassVar[dict[str, float]] = {}
+    _is_expanded = False
+    arg_constraints: ClassVar[dict[str, Constraint]]  # type: ignore[misc]
 
-    def __init__(self, validate_args: bool | None, batch_shape: Sequence[int] | None = None, **given: Argument) -> None:
-        self._given = given = {name: check_type(name, value) for name, value in given.items()}
-        if batch_shape is None:
-            batch_shape = broadcast_shape(list(given), [shape_of(value) for value in given.values()])
+    def __init__(self, given: dict[str, Any], validate_args: bool | None, batch_shape: Sequence[int] | None = None) -> None:
+        shapes = []
+        for name, value in given.items():
+            if isinstance(value, Tensor):
+                shapes.append(value.shape)
+            else:
+                given[name] = check_type(name, value)
+                shapes.append(_NO_DIMS)
+        self._given = given
         # Distribution.__init__ sets just these three, but would validate the broadcast parameters.
-        self._batch_shape, self._event_shape = torch.Size(batch_shape), torch.Size()
+        self._batch_shape = torch.Size(broadcast_shape([*given], shapes) if batch_shape is None else batch_shape)
+        self._event_shape = _NO_DIMS
         if validate_args is not None:
             self._validate_args = validate_args
-        self._is_expanded = False
-        if self._validates():
-            for name, value in given.items():
-                constraint, limit = self.arg_constraints[name], self._limits.get(name)
-                if not _validation.satisfies(value, constraint, limit):
-                    finite = "be finite" if limit is None else f"be finite or {limit}"
-                    raise _validation.refusal(f"parameter {name}", value, self, f"{finite} and satisfy the constraint {constraint}")
+        # A compiled graph cannot raise on its data; there an invalid element is NaN.
+        if self._validate_args and not is_compiling():
+            self._validate_parameters()
+
+    @classmethod
+    @functools.cache
+    def _checks(cls) -> dict[str, _validation.Check]:
+        return {name: _validation.check_for(rule, cls._limits.get(name)) for name, rule in cls.arg_constraints.items()}
+
+    def _validate_parameters(self) -> None:
+        checks = self._checks()
+        for name, value in self._given.items():
+            faults, bounds = checks[name]
+            if not faults.is_zero(value, *bounds):
+                finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
+                expected = f"{finite} and satisfy the constraint {self.arg_constraints[name]}"
+                raise _validation.refusal(f"parameter {name}", value, self, expected)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Self":
         batch_shape = torch.Size(batch_shape)
@@ -55,15 +78,12 @@ class KernelDistribution(Distribution):
         shown = (f"{name}: {value.shape if shape_of(value) else value}" for name, value in self._given.items())  # type: ignore[union-attr]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _validates(self) -> bool:
-        # A compiled graph cannot raise on its data; there an invalid element is NaN.
-        return self._validate_args and not torch.compiler.is_compiling()
-
     def _validate_sample(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise ValueError("The value argument to log_prob must be a Tensor")
-        broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
-        if not _validation.is_count(value, 0, self._largest_count()):
+        if value.shape != self._batch_shape:
+            broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
+        if not _validation.outside_integers.is_zero(value, 0.0, self._largest_count()):
             raise _validation.refusal("value argument", value, self, f"be within the support ({self.support})")
 
     def _largest_count(self) -> Argument:
@@ -71,7 +91,7 @@ class KernelDistribution(Distribution):
 
     def _outcome(self, value: Tensor) -> Tensor:
         """The validated value, carrying any batch dimensions that the parameters lack."""
-        if self._validates():
+        if self._validate_args and not is_compiling():
             self._validate_sample(value)
         if self._is_expanded:
             return value.expand(broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape]))

@@ -8,8 +8,11 @@ from torch.distributions import constraints
 
 from .._engine import Argument, Kernel
 
-_outside_interval = Kernel("outside_interval", "x", "lower", "upper", "allowed")
-_outside_integers = Kernel("outside_integers", "n", "lower", "upper")
+outside_interval = Kernel("outside_interval", "x", "lower", "upper", "allowed")
+outside_integers = Kernel("outside_integers", "n", "lower", "upper")
+
+# A kernel that counts the elements at fault, and its arguments after them.
+Check = tuple[Kernel, tuple[float, ...]]
 
 # Each real constraint as an open interval and one more value that it allows.
 _INTERVALS = {
@@ -19,18 +22,14 @@ _INTERVALS = {
 }
 
 
-def satisfies(value: Argument, constraint: constraints.Constraint, limit: float | None = None) -> bool:
-    """Whether every element is finite and meets the constraint, or else equals ``limit``."""
+def check_for(constraint: constraints.Constraint, limit: float | None) -> Check:
+    """The check that an element is finite and meets the constraint, or else equals ``limit``."""
     if constraint.is_discrete:
-        return is_count(value, constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
-    while isinstance(constraint, constraints.independent):
+        return outside_integers, (constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
+    if isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint
     lower, upper, allowed = _INTERVALS[constraint]
-    return _outside_interval.is_zero(value, lower, upper, allowed if limit is None else limit)
-
-
-def is_count(value: Argument, lower: float, upper: Argument) -> bool:
-    return _outside_integers.is_zero(value, lower, upper)
+    return outside_interval, (lower, upper, allowed if limit is None else limit)
 
 
 def refusal(name: str, value: Argument, distribution: object, expected: str) -> ValueError:

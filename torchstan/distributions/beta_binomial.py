@@ -31,7 +31,8 @@ class BetaBinomial(KernelDistribution):
     total_count = parameter("total_count")
 
     def __init__(self, concentration1: Argument, concentration0: Argument, total_count: Argument = 1, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, concentration1=concentration1, concentration0=concentration0, total_count=total_count)
+        given = {"concentration1": concentration1, "concentration0": concentration0, "total_count": total_count}
+        super().__init__(given, validate_args)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> constraints.Constraint:

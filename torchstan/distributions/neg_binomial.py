@@ -58,9 +58,9 @@ class NegativeBinomial2(_MeanAndPrecision):
         if phi is None:
             raise ValueError("phi must be given")
         if mu is not None and log_mu is None:
-            super().__init__(validate_args, mu=mu, phi=phi)
+            super().__init__({"mu": mu, "phi": phi}, validate_args)
         elif log_mu is not None and mu is None:
-            super().__init__(validate_args, log_mu=log_mu, phi=phi)
+            super().__init__({"log_mu": log_mu, "phi": phi}, validate_args)
         else:
             raise ValueError("Either mu or log_mu must be given, but not both")
 
@@ -101,7 +101,7 @@ class NegativeBinomial2LogGLM(_MeanAndPrecision):
 
     def __init__(self, x: Tensor, alpha: Argument, beta: Tensor, phi: Argument, validate_args: bool | None = None) -> None:
         batch_shape = regression_shape(x, beta, alpha=alpha, phi=phi)
-        super().__init__(validate_args, batch_shape, x=x, alpha=alpha, beta=beta, phi=phi)
+        super().__init__({"x": x, "alpha": alpha, "beta": beta, "phi": phi}, validate_args, batch_shape)
 
     @property
     def x(self) -> Tensor:
@@ -115,5 +115,4 @@ class NegativeBinomial2LogGLM(_MeanAndPrecision):
         return linear_predictor(self.x, self._double("alpha"), self.beta, torch.float64)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        alpha, phi = self._given["alpha"], self._given["phi"]
-        return functional.neg_binomial_2_log_glm_lpmf(self._outcome(value), self.x, alpha, self.beta, phi)
+        return functional.neg_binomial_2_log_glm_lpmf(self._outcome(value), *self._given.values())
