@@ -81,7 +81,10 @@ def cuda_architectures() -> str:
         if not (match := re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)):
             sys.exit(f"TORCH_CUDA_ARCH_LIST takes entries such as 9.0 or 8.6+PTX, not {entry!r}")
         number = match[1] + match[2]
-        flags += [f"-gencode arch=compute_{number},code={kind}_{number}" for kind in ["sm", "compute"][: 1 + bool(match[3])]]
+        flags += [
+            f"-gencode arch=compute_{number},code={kind}_{number}"
+            for kind in ["sm", "compute"][: 1 + bool(match[3])]
+        ]
     return " ".join(flags)
 
 
@@ -90,7 +93,13 @@ class BuildGraph:
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
-        writer.rule("compile", "$tool $flags -MMD -MF $out.d -c $in -o $out", depfile="$out.d", deps="gcc", description="compile $out")
+        writer.rule(
+            "compile",
+            "$tool $flags -MMD -MF $out.d -c $in -o $out",
+            depfile="$out.d",
+            deps="gcc",
+            description="compile $out",
+        )
         writer.rule("link", "$tool -shared $in -o $out $flags", description="link $out")
 
     def compile(self, group: str, source: str, tool: str, flags: str, family: str = "") -> str:
@@ -116,7 +125,7 @@ def describe_build(graph: BuildGraph, module: str) -> list[str]:
     is_gcc = "Free Software" in subprocess.check_output([*shlex.split(cxx), "--version"], text=True)
 
     python = f"{include(pybind11.get_include())} {include(sysconfig.get_path('include'))}"
-    binding = graph.compile("python", "python/module.cpp", cxx, f"{flags} -O2 {python}")
+    binding = graph.compile("python", "python/module.cpp", cxx, f"{flags} -O2 -DNDEBUG {python}")
     libraries = [graph.link(module, [binding], cxx, f"-ldl {link_flags}")]
 
     instruction_sets = dict(INSTRUCTION_SETS)
@@ -139,7 +148,12 @@ def describe_build(graph: BuildGraph, module: str) -> list[str]:
     if nvcc := find_nvcc():
         targets = cuda_architectures()
         warnings = "-Werror all-warnings -Xcompiler -Werror" * strict
-        add_cuda("cuda", nvcc, f"{NVCC_FLAGS} {targets} {warnings} {include(CSRC, '-I')}", f"{targets} -cudart static")
+        add_cuda(
+            "cuda",
+            nvcc,
+            f"{NVCC_FLAGS} {targets} {warnings} {include(CSRC, '-I')}",
+            f"{targets} -cudart static",
+        )
     return libraries
 
 

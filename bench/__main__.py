@@ -38,7 +38,9 @@ def best_seconds(run: Run, budget: float) -> float:
     return best
 
 
-def measure(contenders: Mapping[str, Callable[[Problem], Run]], problem: Problem, budget: float, skipped: set[str]) -> dict[str, float]:
+def measure(
+    contenders: Mapping[str, Callable[[Problem], Run]], problem: Problem, budget: float, skipped: set[str]
+) -> dict[str, float]:
     expected = float(OURS["summed"](problem)())
     seconds = {}
     for name, prepare in contenders.items():
@@ -64,7 +66,9 @@ def two_thread_gain(problem: Problem, budget: float) -> float:
     return alone / together
 
 
-def cells(workload: Workload, ours: Sequence[str], peers: Sequence[str], budget: float, skipped: set[str]) -> list[str]:
+def cells(
+    workload: Workload, ours: Sequence[str], peers: Sequence[str], budget: float, skipped: set[str]
+) -> list[str]:
     torch.manual_seed(0)
     problem = workload.build()
     ours_seconds = measure({name: OURS[name] for name in ours}, problem, budget, skipped)
@@ -77,7 +81,9 @@ def cells(workload: Workload, ours: Sequence[str], peers: Sequence[str], budget:
         else:
             rivals = list(PEERS)
         fastest = min((peer_seconds[rival] for rival in rivals if rival in peer_seconds), default=None)
-        return f"{ours_seconds[name] * scale:.3g}" + (f" ({fastest / ours_seconds[name]:.1f}x)" if fastest else "")
+        return f"{ours_seconds[name] * scale:.3g}" + (
+            f" ({fastest / ours_seconds[name]:.1f}x)" if fastest else ""
+        )
 
     gain = "" if workload.is_small or len(CORES) < 2 else f"{two_thread_gain(problem, budget):.2f}x"
     theirs = [f"{peer_seconds[name] * scale:.3g}" if name in peer_seconds else "" for name in peers]
@@ -87,20 +93,29 @@ def cells(workload: Workload, ours: Sequence[str], peers: Sequence[str], budget:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="the workloads whose name matches")
-    parser.add_argument("--ours", nargs="+", default=list(OURS), choices=list(OURS), help="torchstan's interfaces")
+    parser.add_argument(
+        "--ours", nargs="+", default=list(OURS), choices=list(OURS), help="torchstan's interfaces"
+    )
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
     parser.add_argument("--seconds", type=float, default=0.4, help="time spent on each figure")
     options = parser.parse_args()
 
     use_threads(1)
-    print(f"torch {torch.__version__}, {backends.instruction_set()}, one thread. ns are per element, µs per call.")
+    print(
+        f"torch {torch.__version__}, {backends.instruction_set()}, one thread. ns are per element, µs per call."
+    )
     print("In brackets: speed over the fastest peer; for µs rows, over torch or Pyro used the same way.\n")
     header = ["work", "unit", *options.ours, *options.peers, "2 threads"]
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     skipped: set[str] = set()
     for workload in workloads():
         if re.search(options.only, workload.name):
-            print("|", " | ".join(cells(workload, options.ours, options.peers, options.seconds, skipped)), "|", flush=True)
+            print(
+                "|",
+                " | ".join(cells(workload, options.ours, options.peers, options.seconds, skipped)),
+                "|",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

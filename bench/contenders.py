@@ -22,7 +22,7 @@ def _require(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise Unavailable(f'{error.name} is not installed (pip install ".[bench]")') from error
+        raise Unavailable(f"{error.name} is not installed (`make bench` installs it)") from error
 
 
 def _with_gradient(log_likelihood: LogLikelihood, problem: Problem) -> Run:
@@ -50,7 +50,9 @@ def _our_function(family: str, reduction: str) -> LogLikelihood:
 
 _OUR_CLASSES: dict[str, LogLikelihood] = {
     "neg_binomial_2": lambda n, mu, phi: distributions.NegativeBinomial2(mu, phi).log_prob(n).sum(),
-    "neg_binomial_2_log": lambda n, eta, phi: distributions.NegativeBinomial2(log_mu=eta, phi=phi).log_prob(n).sum(),
+    "neg_binomial_2_log": lambda n, eta, phi: (
+        distributions.NegativeBinomial2(log_mu=eta, phi=phi).log_prob(n).sum()
+    ),
     "beta_binomial": lambda n, trials, a, b: distributions.BetaBinomial(a, b, trials).log_prob(n).sum(),
     "glm": lambda y, *parameters: distributions.NegativeBinomial2LogGLM(*parameters).log_prob(y).sum(),
 }
@@ -95,7 +97,9 @@ def _jax(problem: Problem) -> Run:
     def value_and_gradient(parameters: Any, data: Any) -> Any:
         return forms[problem.family](*data[1:], *parameters).log_prob(data[0]).sum()
 
-    arguments = [[jax.numpy.array(x.detach().numpy()) for x in group] for group in (problem.parameters, problem.data)]
+    arguments = [
+        [jax.numpy.array(x.detach().numpy()) for x in group] for group in (problem.parameters, problem.data)
+    ]
     return lambda: jax.block_until_ready(value_and_gradient(*arguments))[0]
 
 

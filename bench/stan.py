@@ -25,14 +25,18 @@ def _library() -> ctypes.CDLL:
     if not LIBRARY.exists() or LIBRARY.stat().st_mtime < SOURCE.stat().st_mtime:
         bundled = [next(math.glob(f"lib/{name}_*")) for name in ("eigen", "boost", "sundials")]
         includes = [f"-I{path}" for path in (math, *bundled[:2], bundled[2] / "include", prefix / "include")]
-        flags = "-std=c++17 -O3 -march=native -w -shared -fPIC -D_REENTRANT -DTBB_INTERFACE_NEW -DNDEBUG".split()  # noqa: SIM905
+        flags = (
+            "-std=c++17 -O3 -march=native -w -shared -fPIC -D_REENTRANT -DTBB_INTERFACE_NEW -DNDEBUG".split()
+        )  # noqa: SIM905
         LIBRARY.parent.mkdir(exist_ok=True)
         subprocess.run(["c++", *flags, *includes, SOURCE, "-o", LIBRARY], check=True)
     return ctypes.CDLL(str(LIBRARY))
 
 
 def _send(function: Callable[..., None], *arguments: Tensor | int) -> None:
-    function(*[ctypes.c_void_p(x.data_ptr()) if isinstance(x, Tensor) else ctypes.c_long(x) for x in arguments])
+    function(
+        *[ctypes.c_void_p(x.data_ptr()) if isinstance(x, Tensor) else ctypes.c_long(x) for x in arguments]
+    )
 
 
 def stan_math(problem: Problem) -> Callable[[], float]:

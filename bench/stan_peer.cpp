@@ -43,21 +43,25 @@ void set_design(const double* by_columns, long rows, long columns) {
 }
 
 double neg_binomial_2() {
-  return with_gradient([](auto& mu, auto& phi) { return stan::math::neg_binomial_2_lpmf(outcomes, mu, phi); });
+  return with_gradient(
+      [](auto& mu, auto& phi) { return stan::math::neg_binomial_2_lpmf(outcomes, mu, phi); });
 }
 
 double neg_binomial_2_log() {
-  return with_gradient([](auto& eta, auto& phi) { return stan::math::neg_binomial_2_log_lpmf(outcomes, eta, phi); });
+  return with_gradient(
+      [](auto& eta, auto& phi) { return stan::math::neg_binomial_2_log_lpmf(outcomes, eta, phi); });
 }
 
 double beta_binomial() {
-  return with_gradient([](auto& a, auto& b) { return stan::math::beta_binomial_lpmf(outcomes, trials, a, b); });
+  return with_gradient(
+      [](auto& a, auto& b) { return stan::math::beta_binomial_lpmf(outcomes, trials, a, b); });
 }
 
 // The second parameter holds alpha and phi.
 double glm() {
   return with_gradient([](auto& beta, auto& scalars) {
-    return stan::math::neg_binomial_2_log_glm_lpmf(outcomes, design, var(scalars.coeff(0)), beta, var(scalars.coeff(1)));
+    return stan::math::neg_binomial_2_log_glm_lpmf(outcomes, design, var(scalars.coeff(0)), beta,
+                                                   var(scalars.coeff(1)));
   });
 }
 }

@@ -50,7 +50,9 @@ def neg_binomial_2_log(size: int, dtype: torch.dtype) -> Problem:
 def beta_binomial(size: int, dtype: torch.dtype) -> Problem:
     alpha, beta = _log_uniform(0.3, 30, (size,), dtype), _log_uniform(0.3, 30, (size,), dtype)
     trials = torch.randint(1, 200, (size,)).to(dtype)
-    return Problem("beta_binomial", (distributions.BetaBinomial(alpha, beta, trials).sample(), trials), (alpha, beta))
+    return Problem(
+        "beta_binomial", (distributions.BetaBinomial(alpha, beta, trials).sample(), trials), (alpha, beta)
+    )
 
 
 def cells_by_genes(cells: int, genes: int) -> Problem:
@@ -75,7 +77,9 @@ def workloads() -> Iterator[Workload]:
                 build = functools.partial(family, int(float(size)), dtype)
                 yield Workload(f"{family.__name__} {size} {label}", build, is_small=float(size) <= 100)
     for cells, genes in ((128, 2000), (1024, 5000)):
-        yield Workload(f"cells x genes {cells}x{genes} float32", functools.partial(cells_by_genes, cells, genes))
+        yield Workload(
+            f"cells x genes {cells}x{genes} float32", functools.partial(cells_by_genes, cells, genes)
+        )
     for label, dtype in dtypes.items():
         yield Workload(f"glm 100x5 {label}", functools.partial(glm, 100, 5, dtype), is_small=True)
         yield Workload(f"glm 1e5x20 {label}", functools.partial(glm, 100_000, 20, dtype))

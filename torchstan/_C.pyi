@@ -45,5 +45,5 @@ def chain_rule(
     With a ``design`` ``(x, beta)``, the first is followed by its product with x, summed to beta's shape.
     """
 
-def sums_to_zero(op: str, arguments: Sequence[Tensor | float]) -> bool | None:
-    """Whether an op's total is 0, or None unless the arguments are plain and on the CPU."""
+def is_valid(op: str, arguments: Sequence[Tensor | float]) -> bool | None:
+    """Whether all elements are valid for an op, or None unless the arguments are plain and on the CPU."""

@@ -10,8 +10,18 @@
 namespace ts {
 
 enum class DType : uint8_t {
-  kFloat64, kFloat32, kFloat16, kBFloat16,
-  kInt64, kInt32, kInt16, kInt8, kUInt64, kUInt32, kUInt16, kUInt8
+  kFloat64,
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kInt64,
+  kInt32,
+  kInt16,
+  kInt8,
+  kUInt64,
+  kUInt32,
+  kUInt16,
+  kUInt8
 };
 
 template <class Real>
@@ -56,25 +66,38 @@ struct BFloat16 {
 template <class Visitor>
 TS_INLINE auto visit_floating(DType dtype, Visitor&& visitor) {
   switch (dtype) {
-    case DType::kFloat32: return visitor(float{});
-    case DType::kFloat16: return visitor(Float16{});
-    case DType::kBFloat16: return visitor(BFloat16{});
-    default: return visitor(double{});
+    case DType::kFloat32:
+      return visitor(float{});
+    case DType::kFloat16:
+      return visitor(Float16{});
+    case DType::kBFloat16:
+      return visitor(BFloat16{});
+    default:
+      return visitor(double{});
   }
 }
 
 template <class Visitor>
 TS_INLINE auto visit(DType dtype, Visitor&& visitor) {
   switch (dtype) {
-    case DType::kInt64: return visitor(int64_t{});
-    case DType::kInt32: return visitor(int32_t{});
-    case DType::kInt16: return visitor(int16_t{});
-    case DType::kInt8: return visitor(int8_t{});
-    case DType::kUInt64: return visitor(uint64_t{});
-    case DType::kUInt32: return visitor(uint32_t{});
-    case DType::kUInt16: return visitor(uint16_t{});
-    case DType::kUInt8: return visitor(uint8_t{});
-    default: return visit_floating(dtype, visitor);
+    case DType::kInt64:
+      return visitor(int64_t{});
+    case DType::kInt32:
+      return visitor(int32_t{});
+    case DType::kInt16:
+      return visitor(int16_t{});
+    case DType::kInt8:
+      return visitor(int8_t{});
+    case DType::kUInt64:
+      return visitor(uint64_t{});
+    case DType::kUInt32:
+      return visitor(uint32_t{});
+    case DType::kUInt16:
+      return visitor(uint16_t{});
+    case DType::kUInt8:
+      return visitor(uint8_t{});
+    default:
+      return visit_floating(dtype, visitor);
   }
 }
 
@@ -100,7 +123,8 @@ template <class Real, class Stored>
 TS_INLINE Real to_working(Stored x, bool exact) {
   const Real rounded = Real(x);
   if constexpr (std::is_same_v<Real, float> && std::is_same_v<Stored, double>) {
-    const bool close = double(rounded) == x || ::fabs(double(rounded) - x) < (exact ? 0 : 0x1p-23) * ::fabs(x);
+    const bool close =
+        double(rounded) == x || ::fabs(double(rounded) - x) < (exact ? 0 : 0x1p-23) * ::fabs(x);
     return close ? rounded : NAN;
   }
   return rounded;

@@ -1,6 +1,7 @@
 // What the Python module hands to a backend: one op over a broadcast shape, as pointers and strides.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -25,11 +26,13 @@ struct Operand {
   template <class Real>
   TS_INLINE Real load(int64_t offset, bool exact) const {
     if (!data) return to_working<Real>(constant, exact);
-    return visit(dtype, [&](auto type) { return to_working<Real>(read<decltype(type)>(data, offset), exact); });
+    return visit(dtype,
+                 [&](auto type) { return to_working<Real>(read<decltype(type)>(data, offset), exact); });
   }
 
   TS_INLINE void store(int64_t offset, double value) const {
-    visit_floating(dtype, [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
+    visit_floating(dtype,
+                   [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
   }
 };
 
@@ -64,6 +67,8 @@ struct Job {
   Operand inputs[kMaxInputs], outputs[kMaxOutputs];
   const Regression* regression = nullptr;
 
+  std::atomic<bool>* found_invalid = nullptr;  // if given, a CPU backend sets it at an invalid element
+
   int threads = 1;
   int device = 0;
   void* stream = nullptr;
@@ -84,7 +89,8 @@ struct Job {
 
   bool is_summed(const Operand& output) const { return output.data && elements_of(output) < elements(); }
 
-  // Sets of dimensions, a bit for each: all, and those along which an operand or any of a set of inputs varies.
+  // Sets of dimensions, a bit for each: all, and those along which an operand or any of a set of inputs
+  // varies.
   uint32_t all_dims() const { return (1u << rank) - 1; }
 
   uint32_t varying_dims(const Operand& operand) const {

@@ -26,6 +26,7 @@ struct Op {
   static constexpr unsigned kShared = Shared;
   static constexpr Signature kSignature{Counts, Reals, Shared};
   static constexpr bool kIsScalar = false;
+  static constexpr bool kQuickAtZero = false;  // eval() skips most of its work where every first count is 0
   static_assert(kInputs <= kMaxInputs && Reals * (Reals + 1) / 2 <= kMaxOutputs);
 };
 
@@ -67,10 +68,14 @@ struct ScalarOp : Op<Inputs, 0> {
   static constexpr bool kIsScalar = true;
 
   template <class T, class... Others>
-  TS_INLINE static auto ordinary(const T&, const Others&...) { return T(0) == T(1); }
+  TS_INLINE static auto ordinary(const T&, const Others&...) {
+    return T(0) == T(1);
+  }
 
   template <class T, class... Others>
-  TS_INLINE static T eval(const T&, const Others&...) { return T(kNaN); }
+  TS_INLINE static T eval(const T&, const Others&...) {
+    return T(kNaN);
+  }
 };
 
 enum class Domain { kInvalid, kOutsideSupport, kInside };
@@ -110,7 +115,9 @@ struct Call<Op, std::integer_sequence<int, I...>> {
   TS_INLINE static double on_doubles(const Inputs<double>& x) { return Op::on_doubles(x[I]...); }
 
   template <class T>
-  TS_INLINE static auto ordinary(const Inputs<T>& x) { return Op::ordinary(x[I]...); }
+  TS_INLINE static auto ordinary(const Inputs<T>& x) {
+    return Op::ordinary(x[I]...);
+  }
 
   template <class T>
   TS_INLINE static auto terms(const Inputs<T>& x) {

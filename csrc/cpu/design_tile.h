@@ -41,7 +41,8 @@ class DesignTile {
     offset_ = offset, length_ = length;
     // Whole packs are read along a row, and that must not pass the end of x.
     by_rows_ = reads_rows_ && offset + (length - 1) * row_stride_ + padded_columns_ <= end_of_x_;
-    const bool by_columns = holds<Real>(regression_.x) && row_stride_ == 1 && length == whole_packs<Real>(length);
+    const bool by_columns =
+        holds<Real>(regression_.x) && row_stride_ == 1 && length == whole_packs<Real>(length);
     if (by_rows_ || by_columns) {
       x_ = static_cast<const Real*>(regression_.x.data) + offset;
       column_stride_ = regression_.x_column_stride;
@@ -55,7 +56,8 @@ class DesignTile {
     if (beta_offset != beta_offset_) {
       beta_offset_ = beta_offset;
       for (int64_t k = 0; k < columns_; ++k) {
-        beta_[k] = Real(regression_.beta.load<double>(beta_offset + k * regression_.beta_column_stride, false));
+        beta_[k] =
+            Real(regression_.beta.load<double>(beta_offset + k * regression_.beta_column_stride, false));
       }
     }
     for (int start = 0; start < length_; start += kWidth) {
@@ -68,7 +70,8 @@ class DesignTile {
   void pull_back(Real* weights, double* totals) const {
     if (by_rows_) {
       int64_t column = 0;
-      for (; column + 3 * kWidth <= padded_columns_; column += 3 * kWidth) pull_rows<3>(weights, column, totals);
+      for (; column + 3 * kWidth <= padded_columns_; column += 3 * kWidth)
+        pull_rows<3>(weights, column, totals);
       if (padded_columns_ - column == 2 * kWidth) pull_rows<2>(weights, column, totals);
       if (padded_columns_ - column == kWidth) pull_rows<1>(weights, column, totals);
       return;
@@ -95,7 +98,8 @@ class DesignTile {
       for (int64_t k = 0; k < columns_; ++k) {
         Real* column = copy_.get() + k * column_stride_;
         const int64_t first = offset_ + k * regression_.x_column_stride;
-        for (int i = 0; i < length_; ++i) column[i] = Real(read<decltype(type)>(regression_.x.data, first + i * row_stride_));
+        for (int i = 0; i < length_; ++i)
+          column[i] = Real(read<decltype(type)>(regression_.x.data, first + i * row_stride_));
         pad(column, length_);
       }
     });
@@ -103,7 +107,8 @@ class DesignTile {
 
   TS_INLINE P dots_of_columns(int start) const {
     P dot(0);
-    for (int64_t k = 0; k < columns_; ++k) dot = fma(P::load_unaligned(x_ + k * column_stride_ + start), P(beta_[k]), dot);
+    for (int64_t k = 0; k < columns_; ++k)
+      dot = fma(P::load_unaligned(x_ + k * column_stride_ + start), P(beta_[k]), dot);
     return dot;
   }
 
@@ -144,7 +149,8 @@ class DesignTile {
       if (i < length_) even[j] += weighted(P(weights[i]), row + j * kWidth);
       (even[j] + odd[j]).store_unaligned(sums + j * kWidth);
     }
-    for (int64_t k = column; k < std::min(column + Packs * kWidth, columns_); ++k) totals[k] += sums[k - column];
+    for (int64_t k = column; k < std::min(column + Packs * kWidth, columns_); ++k)
+      totals[k] += sums[k - column];
   }
 
   const Regression& regression_;

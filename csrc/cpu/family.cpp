@@ -8,7 +8,8 @@ namespace ts::cpu {
 namespace {
 
 template <class Op, class Real>
-TS_INLINE Array<Pack<Real>, Op::kInputs> load_inputs(const Array<const Real*, Op::kInputs>& inputs, int start) {
+TS_INLINE Array<Pack<Real>, Op::kInputs> load_inputs(const Array<const Real*, Op::kInputs>& inputs,
+                                                     int start) {
   Array<Pack<Real>, Op::kInputs> x;
   for (int i = 0; i < Op::kInputs; ++i) x[i] = Pack<Real>::load_unaligned(inputs[i] + start);
   return x;
@@ -35,6 +36,7 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
 
   int deferred = 0;
   for (int start = 0; start < length; start += kWidth) {
+    for (int i = 0; i < Op::kInputs; ++i) prefetch_next_tile(inputs[i] + start);
     const auto x = load_inputs<Op>(inputs, start);
     const auto ordinary = Call<Op>::ordinary(x);
     if (__builtin_expect(!all(ordinary), false)) {
@@ -51,7 +53,9 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
       results = hessian<Op>(x);
     }
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
-      if (request.wants(k)) results[k].store_unaligned(outputs[k] + start);
+      if (!request.wants(k)) continue;
+      prefetch_next_tile(outputs[k] + start);
+      results[k].store_unaligned(outputs[k] + start);
     }
   }
   return deferred;
@@ -64,6 +68,7 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
   constexpr int kTerms = sizeof(Call<Op>::terms(Array<double, Op::kInputs>())) / sizeof(double);
   static_assert(kTerms <= kMaxTerms);
   kernels.terms = kTerms;
+  kernels.quick_at_zero = Op::kQuickAtZero;
   kernels.in_float = run_tile<Op, 1, float>;
   kernels.in_double[0] = run_tile<Op, 1, double>;
   if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;

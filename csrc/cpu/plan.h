@@ -9,9 +9,9 @@ namespace ts::cpu {
 struct Plan {
   // An output that is summed. It takes `width` elements at each offset: a regression's columns, or 1.
   struct Sum {
-    const Operand* output;
-    const Layout* layout;
-    int64_t width;
+    const Operand* output = nullptr;
+    const Layout* layout = nullptr;
+    int64_t width = 1;
     std::vector<Totals> chunks;
   };
 
@@ -19,9 +19,10 @@ struct Plan {
   const Kernels& kernels;
   Tiling tiling;
   Layout input_layouts[kMaxInputs], output_layouts[kMaxOutputs + 1];
-  Sum sums[kMaxOutputs + 1] = {};  // by output, then a regression's gradient; without one if not summed
+  Sum sums[kMaxOutputs + 1];  // by output, then a regression's gradient; without one if not summed
   int chunks;
-  int term_slots = 1;  // more than 1 where the shared terms repeat from row to row: one for each tile of a row
+  int term_slots =
+      1;  // more than 1 where the shared terms repeat from row to row: one for each tile of a row
 
   static constexpr int kBetaGradient = kMaxOutputs;
 
@@ -33,11 +34,13 @@ struct Plan {
       if (job.is_summed(job.outputs[k])) sums[k] = {&job.outputs[k], &output_layouts[k], 1, {}};
     }
     if (job.regression && job.regression->pulled_output >= 0) {
-      sums[kBetaGradient] = {&job.regression->beta_gradient, &output_layouts[kBetaGradient], job.regression->columns, {}};
+      sums[kBetaGradient] = {
+          &job.regression->beta_gradient, &output_layouts[kBetaGradient], job.regression->columns, {}};
     }
     choose_order();
     // Fewer chunks where each would need a copy of a large output.
-    chunks = int(std::clamp<int64_t>(work() / kChunkElements, 1, std::min<int64_t>(kMaxChunks, tiling.count())));
+    chunks =
+        int(std::clamp<int64_t>(work() / kChunkElements, 1, std::min<int64_t>(kMaxChunks, tiling.count())));
     while (!place_sums()) chunks /= 2;
     for (Sum& sum : sums) {
       for (Totals& totals : sum.chunks) totals.clear();
@@ -67,14 +70,16 @@ struct Plan {
     if (job.regression) return tiling.move_first_along(across);
     const uint32_t varying = job.varying_dims(kernels.signature.shared);
     if (varying && (across & ~varying)) {  // the terms repeat across rows
-      if ((across & varying) || tiling.tiles_in_row() > kCachedTiles) return tiling.move_first_along(~varying);
+      if ((across & varying) || tiling.tiles_in_row() > kCachedTiles)
+        return tiling.move_first_along(~varying);
       term_slots = int(tiling.tiles_in_row());
       return;
     }
     uint32_t summed = 0;
     int64_t largest = kCachedTiles * kTileSize<float>;
     for (const Sum& sum : sums) {
-      if (sum.output && size_of(sum) > largest) largest = size_of(sum), summed = ~job.varying_dims(*sum.output);
+      if (sum.output && size_of(sum) > largest)
+        largest = size_of(sum), summed = ~job.varying_dims(*sum.output);
     }
     tiling.move_first_along(summed);
   }

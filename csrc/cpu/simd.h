@@ -69,7 +69,8 @@ TS_INLINE Pack<Real> sums_across(Pack<Real>* packs) {
   } else {
 #pragma GCC unroll 8
     for (int i = 0; i < Count / 2; ++i) {
-      packs[i] = add_pairs<Count / 2>(packs[i], packs[i + Count / 2], std::make_integer_sequence<int, Pack<Real>::size>());
+      packs[i] = add_pairs<Count / 2>(packs[i], packs[i + Count / 2],
+                                      std::make_integer_sequence<int, Pack<Real>::size>());
     }
     return sums_across<Real, Count / 2>(packs);
   }

@@ -51,7 +51,8 @@ inline void write_totals(std::vector<Totals>& chunks, const Operand& output, int
     std::fill(block, block + (end - begin), 0.0);
     for (const Totals& chunk : chunks) {
       const int64_t last = std::min(end, chunk.end);
-      for (int64_t i = std::max(begin, chunk.begin); i < last; ++i) block[i - begin] += chunk.values[i - chunk.begin];
+      for (int64_t i = std::max(begin, chunk.begin); i < last; ++i)
+        block[i - begin] += chunk.values[i - chunk.begin];
     }
     write(output, begin, int(end - begin), block);
   }

@@ -12,6 +12,11 @@ template <class Real>
 constexpr int kTileSize = kTileBytes / sizeof(Real);
 constexpr int kMaxTerms = 16;
 
+// Asks for the same place in the next tile, which then arrives while the arithmetic runs.
+TS_INLINE void prefetch_next_tile(const void* address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kTileBytes), 0, 2);
+}
+
 template <class Real>
 struct TileArguments {
   Request request;
@@ -19,10 +24,37 @@ struct TileArguments {
   const Real* inputs[kMaxInputs];
   Real* outputs[kMaxOutputs];
 
-  void* terms;             // room for the op's shared terms, aligned for a pack
-  bool terms_are_current;  // they are there already, from a tile with the same shared inputs
+  void* terms;                         // room for the op's shared terms, aligned for a pack
+  bool terms_are_current;              // they are there already, from a tile with the same shared inputs
   uint16_t deferred[kTileSize<Real>];  // receives the positions of the elements that are not ordinary
 };
+
+// A kernel's arguments, with a buffer for each input and output.
+template <class Real>
+struct Buffers {
+  TileArguments<Real> arguments;
+  alignas(64) Real terms[kMaxTerms][kTileSize<Real>];
+  alignas(64) Real inputs[kMaxInputs][kTileSize<Real>];
+  alignas(64) Real outputs[kMaxOutputs][kTileSize<Real>];
+
+  explicit Buffers(const Request& request) {
+    arguments.request = request;
+    arguments.terms = terms, arguments.terms_are_current = false;
+    for (int i = 0; i < kMaxInputs; ++i) arguments.inputs[i] = inputs[i];
+    for (int k = 0; k < kMaxOutputs; ++k) arguments.outputs[k] = outputs[k];
+  }
+};
+
+// Copies the outputs of a tile of picked elements back to the positions that they were picked from.
+template <class From, class To>
+void scatter(const Buffers<From>& picked, const uint16_t* positions, TileArguments<To>& tile) {
+  const int length = picked.arguments.length;
+  for (int k = 0; tile.request.outputs >> k; ++k) {
+    if (!tile.request.wants(k)) continue;
+    To* const output = tile.outputs[k];
+    for (int j = 0; j < length; ++j) output[positions[j]] = To(picked.outputs[k][j]);
+  }
+}
 
 // Returns the number of deferred elements, whose outputs are garbage.
 template <class Real>
@@ -31,8 +63,9 @@ using ElementKernel = void (*)(const double* inputs, const Request& request, dou
 
 struct Kernels {
   Signature signature;
-  int terms;  // how many numbers the shared terms of an element take
-  TileKernel<float> in_float;      // order 1
+  bool quick_at_zero;
+  int terms;                        // how many numbers the shared terms of an element take
+  TileKernel<float> in_float;       // order 1
   TileKernel<double> in_double[2];  // by order
   ElementKernel exceptional[2];
 };

@@ -18,7 +18,9 @@ struct Layout {
   enum Kind { kConstant, kContiguous, kScattered } kind = kConstant;
   std::vector<int64_t> offsets;  // if scattered
 
-  int64_t offset(int position) const { return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0; }
+  int64_t offset(int position) const {
+    return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0;
+  }
 };
 
 // A tile takes the last few dimensions whole and a stretch of the one before, the split dimension.
@@ -85,7 +87,8 @@ class Tiling {
     std::vector<int64_t> offsets(longest());
     dense = 1;
     for (int dim = job_.rank - 1; dim >= split_; dense *= extent(dim--)) {
-      for (int64_t i = dense; i < dense * extent(dim); ++i) offsets[i] = offsets[i - dense] + operand.strides[dim];
+      for (int64_t i = dense; i < dense * extent(dim); ++i)
+        offsets[i] = offsets[i - dense] + operand.strides[dim];
     }
     return {Layout::kScattered, std::move(offsets)};
   }

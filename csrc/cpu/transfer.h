@@ -17,13 +17,15 @@ constexpr int whole_packs(int length) {
 // Whether an operand's memory is an array of Real.
 template <class Real>
 bool holds(const Operand& operand) {
-  return operand.data && operand.dtype == kDTypeOf<Real> && reinterpret_cast<uintptr_t>(operand.data) % sizeof(Real) == 0;
+  return operand.data && operand.dtype == kDTypeOf<Real> &&
+         reinterpret_cast<uintptr_t>(operand.data) % sizeof(Real) == 0;
 }
 
 // The tile where it lies, or null if a kernel cannot work on it there.
 template <class Real>
 Real* in_place(const Operand& operand, const Layout& layout, int64_t offset, int length) {
-  const bool usable = layout.kind == Layout::kContiguous && length == whole_packs<Real>(length) && holds<Real>(operand);
+  const bool usable =
+      layout.kind == Layout::kContiguous && length == whole_packs<Real>(length) && holds<Real>(operand);
   return usable ? static_cast<Real*>(operand.data) + offset : nullptr;
 }
 
@@ -34,7 +36,8 @@ void pad(Real* buffer, int length) {
 }
 
 template <class Real>
-void gather(const Operand& operand, const Layout& layout, int64_t offset, int length, bool exact, Real* __restrict buffer) {
+void gather(const Operand& operand, const Layout& layout, int64_t offset, int length, bool exact,
+            Real* __restrict buffer) {
   if (layout.kind == Layout::kConstant) {
     std::fill_n(buffer, whole_packs<Real>(length), operand.load<Real>(offset, exact));
     return;
@@ -46,7 +49,8 @@ void gather(const Operand& operand, const Layout& layout, int64_t offset, int le
     if (layout.kind == Layout::kContiguous) {
       for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + i), exact);
     } else {
-      for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);
+      for (int i = 0; i < length; ++i)
+        buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);
     }
   });
   pad(buffer, length);
@@ -57,7 +61,8 @@ inline void gather_at(const Operand& operand, const Layout& layout, int64_t offs
                       int length, double* __restrict buffer) {
   if (layout.kind == Layout::kConstant) return gather(operand, layout, offset, length, false, buffer);
   visit(operand.dtype, [&](auto type) {
-    for (int i = 0; i < length; ++i) buffer[i] = double(read<decltype(type)>(operand.data, offset + layout.offset(positions[i])));
+    for (int i = 0; i < length; ++i)
+      buffer[i] = double(read<decltype(type)>(operand.data, offset + layout.offset(positions[i])));
   });
   pad(buffer, length);
 }

@@ -4,28 +4,15 @@
 #include <optional>
 
 #include "cpu/plan.h"
+#include "cpu/zero_counts.h"
 
 namespace ts::cpu {
-
-// A kernel's arguments, with a buffer for each input and output.
-template <class Real>
-struct Buffers {
-  TileArguments<Real> arguments;
-  alignas(64) Real terms[kMaxTerms][kTileSize<Real>];
-  alignas(64) Real inputs[kMaxInputs][kTileSize<Real>];
-  alignas(64) Real outputs[kMaxOutputs][kTileSize<Real>];
-
-  explicit Buffers(const Request& request) {
-    arguments.request = request;
-    arguments.terms = terms, arguments.terms_are_current = false;
-    for (int k = 0; k < kMaxOutputs; ++k) arguments.outputs[k] = outputs[k];
-  }
-};
 
 template <class Real>
 class Worker {
  public:
-  explicit Worker(Plan& plan) : plan_(plan), job_(plan.job), buffers_(job_.request), tile_(buffers_.arguments) {
+  explicit Worker(Plan& plan)
+      : plan_(plan), job_(plan.job), buffers_(job_.request), tile_(buffers_.arguments) {
     if (plan.term_slots > 1) row_terms_.reset(new TermBuffer[plan.term_slots * plan.kernels.terms]);
     if (job_.regression) design_.emplace(job_, plan.tiling.longest());
   }
@@ -39,7 +26,7 @@ class Worker {
       if (design_) add_linear_predictor(tile);
       aim_outputs(tile);
       if constexpr (kIsSingle<Real>) {
-        if (const int deferred = plan_.kernels.in_float(tile_)) redo_in_double(deferred);
+        if (const int deferred = run(plan_.kernels.in_float, tile_)) redo_in_double(deferred);
       } else {
         run_in_double(tile_);
       }
@@ -98,20 +85,28 @@ class Worker {
       const Operand& output = job_.outputs[k];
       Real* direct = nullptr;
       if (output.data && !plan_.sums[k].output) {
-        direct = in_place<Real>(output, plan_.output_layouts[k], plan_.tiling.offset(output, tile), tile.length);
+        direct =
+            in_place<Real>(output, plan_.output_layouts[k], plan_.tiling.offset(output, tile), tile.length);
       }
       tile_.outputs[k] = direct ? direct : buffers_.outputs[k];
     }
   }
 
+  template <class T>
+  int run(TileKernel<T> kernel, TileArguments<T>& tile) const {
+    return plan_.kernels.quick_at_zero ? run_skipping_zeros(kernel, tile, job_.input_count) : kernel(tile);
+  }
+
   void run_in_double(TileArguments<double>& tile) const {
     const int order = tile.request.order - 1;
-    const int deferred = plan_.kernels.in_double[order](tile);
+    const int deferred = run(plan_.kernels.in_double[order], tile);
     for (int j = 0; j < deferred; ++j) {
       const int position = tile.deferred[j];
       double inputs[kMaxInputs], outputs[kMaxOutputs];
       for (int i = 0; i < job_.input_count; ++i) inputs[i] = tile.inputs[i][position];
       plan_.kernels.exceptional[order](inputs, tile.request, outputs);
+      if (job_.found_invalid && std::isnan(outputs[0]))
+        job_.found_invalid->store(true, std::memory_order_relaxed);
       for (int k = 0; k < job_.output_count; ++k) tile.outputs[k][position] = outputs[k];
     }
   }
@@ -124,17 +119,14 @@ class Worker {
       const uint16_t* positions = tile_.deferred + first;
       tile.length = std::min(deferred - first, kTileSize<double>);
       for (int i = 0; i < job_.input_count; ++i) {
-        gather_at(job_.inputs[i], plan_.input_layouts[i], loaded_[i].offset, positions, tile.length, wider.inputs[i]);
+        gather_at(job_.inputs[i], plan_.input_layouts[i], loaded_[i].offset, positions, tile.length,
+                  wider.inputs[i]);
         if (design_ && i == job_.regression->added_to_input) {
           for (int j = 0; j < tile.length; ++j) wider.inputs[i][j] += dots_[positions[j]];
         }
-        tile.inputs[i] = wider.inputs[i];
       }
       run_in_double(tile);
-      for (int k = 0; k < job_.output_count; ++k) {
-        if (!job_.request.wants(k)) continue;
-        for (int j = 0; j < tile.length; ++j) tile_.outputs[k][positions[j]] = Real(wider.outputs[k][j]);
-      }
+      scatter(wider, positions, tile_);
     }
   }
 
@@ -144,7 +136,8 @@ class Worker {
       if (!output.data || tile_.outputs[k] != buffers_.outputs[k]) continue;
       const int64_t offset = plan_.tiling.offset(output, tile);
       if (plan_.sums[k].output) {
-        add_tile(tile_.outputs[k], tile.length, plan_.output_layouts[k], plan_.sums[k].chunks[chunk].at(offset));
+        add_tile(tile_.outputs[k], tile.length, plan_.output_layouts[k],
+                 plan_.sums[k].chunks[chunk].at(offset));
       } else {
         write(output, offset, tile.length, tile_.outputs[k]);
       }

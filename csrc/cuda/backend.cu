@@ -13,7 +13,8 @@ class CudaBackend final : public Backend {
     size_t largest = 0;
     for (const Split& split : plan_passes(job, signature(job.op))) {
       size_t bytes = 0;
-      for (int k = 0; k < job.output_count; ++k) bytes += is_summed_in(split, job, k) * split.threads() * sizeof(double);
+      for (int k = 0; k < job.output_count; ++k)
+        bytes += is_summed_in(split, job, k) * split.threads() * sizeof(double);
       largest = std::max(largest, bytes);
     }
     return largest;

@@ -42,7 +42,8 @@ class Elementwise {
       const Offsets at = advance(origin, member, kept_rank_, rank_);
       const Array<Real, kIn> x = load<Real>(at);
       if (Order == 1 && (member == slice || !group_shares_terms_)) terms = Call<Op>::terms(x);
-      const Array<Real, kOut> results = Order == 1 && Call<Op>::ordinary(x) ? quickly(x, terms) : carefully(at);
+      const Array<Real, kOut> results =
+          Order == 1 && Call<Op>::ordinary(x) ? quickly(x, terms) : carefully(at);
       for (int k = 0; k < kOut; ++k) {
         if (sums_[k]) {
           totals[k] += results[k];
@@ -59,9 +60,14 @@ class Elementwise {
  private:
   // Reorders the dimensions so that the kept ones come first.
   Elementwise(const Job& job, const Split& split)
-      : request_(job.request), split_(split), last_dim_kept_((split.kept >> (job.rank - 1)) & 1), group_shares_terms_((job.varying_dims(Op::kShared) & ~split.kept) == 0) {
+      : request_(job.request),
+        split_(split),
+        last_dim_kept_((split.kept >> (job.rank - 1)) & 1),
+        group_shares_terms_((job.varying_dims(Op::kShared) & ~split.kept) == 0) {
     request_.outputs = split.outputs;
-    const auto original = [&](int i) -> const Operand& { return i < kIn ? job.inputs[i] : job.outputs[i - kIn]; };
+    const auto original = [&](int i) -> const Operand& {
+      return i < kIn ? job.inputs[i] : job.outputs[i - kIn];
+    };
     for (int i = 0; i < kIn + kOut; ++i) operands_[i] = original(i);
     for (const bool kept : {true, false}) {
       for (int dim = 0; dim < job.rank; ++dim) {

@@ -13,7 +13,8 @@ namespace ts::cuda {
 #ifdef __CUDACC__
 
 inline void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(std::string("torchstan: CUDA error: ") + cudaGetErrorString(status));
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("torchstan: CUDA error: ") + cudaGetErrorString(status));
 }
 
 constexpr int kBlockThreads = 256;
@@ -21,7 +22,8 @@ constexpr int kBlockThreads = 256;
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads) kernel(const __grid_constant__ Body body, int64_t count) {
   const int64_t step = int64_t(gridDim.x) * kBlockThreads;
-  for (int64_t index = int64_t(blockIdx.x) * kBlockThreads + threadIdx.x; index < count; index += step) body(index);
+  for (int64_t index = int64_t(blockIdx.x) * kBlockThreads + threadIdx.x; index < count; index += step)
+    body(index);
 }
 
 template <class Body>

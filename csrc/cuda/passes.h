@@ -32,7 +32,8 @@ inline std::vector<Split> plan_passes(const Job& job, const Signature& signature
       others |= 1u << k;
       continue;
     }
-    auto pass = std::find_if(passes.begin(), passes.end(), [&](const Split& split) { return split.kept == kept; });
+    auto pass =
+        std::find_if(passes.begin(), passes.end(), [&](const Split& split) { return split.kept == kept; });
     if (pass == passes.end()) pass = passes.insert(pass, Split{kept});
     pass->outputs |= 1u << k;
   }
@@ -42,7 +43,8 @@ inline std::vector<Split> plan_passes(const Job& job, const Signature& signature
   }
   passes.front().outputs |= others;
   for (Split& split : passes) {
-    for (int dim = 0; dim < job.rank; ++dim) ((split.kept >> dim) & 1 ? split.groups : split.members) *= job.sizes[dim];
+    for (int dim = 0; dim < job.rank; ++dim)
+      ((split.kept >> dim) & 1 ? split.groups : split.members) *= job.sizes[dim];
     split.slices = std::clamp<int64_t>(kResidentThreads / split.groups, 1, split.members);
   }
   return passes;

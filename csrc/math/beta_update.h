@@ -26,8 +26,14 @@ struct BetaUpdate {
   T log_a, log_b;  // the logarithms of the two upper cells
 
   TS_INLINE BetaUpdate(const BetaPrior<T>& prior, const T& n, const T& m, const T& trials)
-      : prior(prior), n(n), m(m), trials(trials), determinant(fma(n, prior.b.x, -(m * prior.a.x))),
-        u(prior.a.x + n), v(prior.b.x + m), z(prior.total.x + trials),
+      : prior(prior),
+        n(n),
+        m(m),
+        trials(trials),
+        determinant(fma(n, prior.b.x, -(m * prior.a.x))),
+        u(prior.a.x + n),
+        v(prior.b.x + m),
+        z(prior.total.x + trials),
         log_a(cell_log(prior.a, prior.total, u, determinant, m)),
         log_b(cell_log(prior.b, prior.total, v, -determinant, n)) {}
 
@@ -45,9 +51,9 @@ struct BetaUpdate {
   }
 
   // The partial in a is psi(U) - psi(a) - (psi(Z) - psi(A)), whose two logarithms make up log_a.
-  TS_INLINE T common_partial() const { return -trials * digamma_slope(prior.total, z); }
-  TS_INLINE T partial_a(const T& common) const { return fma(n, digamma_slope(prior.a, u), common) + log_a; }
-  TS_INLINE T partial_b(const T& common) const { return fma(m, digamma_slope(prior.b, v), common) + log_b; }
+  TS_INLINE T common_partial() const { return -digamma_rest(prior.total, z, trials); }
+  TS_INLINE T partial_a(const T& common) const { return digamma_rest(prior.a, u, n) + common + log_a; }
+  TS_INLINE T partial_b(const T& common) const { return digamma_rest(prior.b, v, m) + common + log_b; }
 };
 
 }  // namespace ts

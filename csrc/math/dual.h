@@ -16,8 +16,12 @@ struct Dual {
   TS_INLINE Dual(const T& value, const T& tangent) : value(value), tangent(tangent) {}
 
   TS_INLINE friend Dual operator-(const Dual& a) { return {-a.value, -a.tangent}; }
-  TS_INLINE friend Dual operator+(const Dual& a, const Dual& b) { return {a.value + b.value, a.tangent + b.tangent}; }
-  TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) { return {a.value - b.value, a.tangent - b.tangent}; }
+  TS_INLINE friend Dual operator+(const Dual& a, const Dual& b) {
+    return {a.value + b.value, a.tangent + b.tangent};
+  }
+  TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) {
+    return {a.value - b.value, a.tangent - b.tangent};
+  }
   TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) {
     return {a.value * b.value, fma(a.tangent, b.value, a.value * b.tangent)};
   }
@@ -48,7 +52,8 @@ struct Dual {
 
   TS_INLINE friend Aligned<Dual> align(const Dual& numerator, const Dual& denominator) {
     const Aligned<T> aligned = align(numerator.value, denominator.value);
-    return {{aligned.exponent, T(0)}, {aligned.scaled, denominator.tangent * (aligned.scaled / denominator.value)}};
+    return {{aligned.exponent, T(0)},
+            {aligned.scaled, denominator.tangent * (aligned.scaled / denominator.value)}};
   }
 };
 

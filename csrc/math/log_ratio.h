@@ -18,15 +18,18 @@ class LogRatio {
     if constexpr (kIsSingle<T>) {  // from tools/fit_coefficients.py
       tail_ = v * polynomial(v, 0.666667141, 0.399788019, 0.299627988);
     } else {
-      tail_ = v * polynomial(v, 0.66666666666666664, 0.40000000000008084, 0.28571428567211698, 0.22222223059033037,
-                             0.18181736789201603, 0.15388901197185679, 0.13209052444000552, 0.13614059585772762);
+      tail_ = v * polynomial(v, 0.66666666666666664, 0.40000000000008084, 0.28571428567211698,
+                             0.22222223059033037, 0.18181736789201603, 0.15388901197185679,
+                             0.13209052444000552, 0.13614059585772762);
     }
   }
 
   TS_INLINE T value() const { return fma(octaves_, T(0.6931471805599453), fma(s_, tail_, s_ + s_)); }
 
   // log(1 + u) - u, given u = gap / b. Where k = 0, u = 2 s + s u cancels the leading term by hand.
-  TS_INLINE T minus_linear(const T& u) const { return select(octaves_ == T(0), s_ * (tail_ - u), value() - u); }
+  TS_INLINE T minus_linear(const T& u) const {
+    return select(octaves_ == T(0), s_ * (tail_ - u), value() - u);
+  }
 
  private:
   T octaves_, s_, tail_;  // 2 atanh(s) = 2 s + s tail

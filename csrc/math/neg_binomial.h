@@ -26,25 +26,25 @@ TS_INLINE T poisson_log_mass(const T& n, const T& mu, bool propto) {
 // The powers of the factorials join p^phi q^n as phi log(t' p / phi') + n log(t' q / n'). Both ratios are
 // near 1 at the mode, and the first is near 1 for any large phi.
 template <class T>
-TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Factorial<T>& shape, bool wants_phi,
-                                               bool propto) {
+TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Factorial<T>& shape,
+                                               bool wants_phi, bool propto) {
   const T phi = shape.x, c = T(kShift<T>), excess = n - mu;
   const T sum = mu + phi, inverse_sum = T(1) / sum, weight = phi * shape.inverse, lag = c * shape.inverse;
-  const Factorial<T> count(n), total(n + phi);
-  NegBinomialMass<T> mass{T(0), phi * inverse_sum, T(0)};
+  const T gap = fma(weight, excess, -(lag * mu)), p = phi * inverse_sum;
+  const LogRatio<T> shape_log((n + phi + c) * weight, sum, gap);
 
-  const T gap = fma(weight, excess, -(lag * mu));
-  const LogRatio<T> shape_log(total.shifted * weight, sum, gap);
-  // psi(t) - psi(phi) + log p - (n - mu) / (mu + phi), less the terms in 1 / phi, which cancel.
-  if (wants_phi) {
-    mass.partial_phi = fma(n, fma(-lag, inverse_sum, digamma_slope(shape, total)), shape_log.minus_linear(gap * inverse_sum));
+  // At n = 0 the mass is p^phi alone, and keeps its relative accuracy however near 1 it is. The partial in
+  // phi is psi(t) - psi(phi) + log p - (n - mu) / (mu + phi), less the terms in 1 / phi, which cancel.
+  NegBinomialMass<T> mass{phi * shape_log.value(), p, shape_log.minus_linear(gap * inverse_sum)};
+  if (const auto counted = n > T(0); any(counted)) {
+    const Factorial<T> count(n), total(n + phi);
+    if (wants_phi)
+      mass.partial_phi = mass.partial_phi + fma(-n * lag, inverse_sum, digamma_rest(shape, total, n));
+    const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -p * (excess + c));
+    Rests<T> rests = Rests<T>::of(total) / shape * phi / total.x;
+    if (!propto) rests = rests / count;
+    mass.log_mass = select(counted, mass.log_mass + fma(n, count_log, rests.log()), mass.log_mass);
   }
-
-  const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -mass.p * (excess + c));
-  Rests<T> rests = Rests<T>::of(total) / shape * phi / total.x;
-  if (!propto) rests = rests / count;
-  // At n = 0 the mass is p^phi alone, and keeps its relative accuracy however near 1 it is.
-  mass.log_mass = fma(phi, shape_log.value(), select(n == T(0), T(0), fma(n, count_log, rests.log())));
 
   const auto is_poisson = phi == T(kInfinity);
   if (any(is_poisson)) {

@@ -43,7 +43,8 @@ TS_INLINE double draw_log_unit_gamma(Random& random, double shape) {
     if (u < 1 - 0.0331 * (x * x) * (x * x) ||
         ::log(u) < x * x / 6 + d * (3 * LogRatio<double>(1 + w, 1, w).minus_linear(w) - w * w * w)) {
       const double cube = (1 + w) * (1 + w) * (1 + w);
-      return boosted ? ::log(d * cube) - ::log(shape) + ::log(random.uniform()) / shape : ::log(d / shape * cube);
+      return boosted ? ::log(d * cube) - ::log(shape) + ::log(random.uniform()) / shape
+                     : ::log(d / shape * cube);
     }
   }
 }
@@ -52,7 +53,8 @@ TS_INLINE double draw_log_unit_gamma(Random& random, double shape) {
 TS_INLINE double draw_beta_logit(Random& random, double a, double b) {
   const double log_a = draw_log_unit_gamma(random, a), log_b = draw_log_unit_gamma(random, b);
   // Where even the logarithms overflow, all the mass is at the two ends.
-  if (log_a == -kInfinity && log_b == -kInfinity) return random.uniform() < a / (a + b) ? kInfinity : -kInfinity;
+  if (log_a == -kInfinity && log_b == -kInfinity)
+    return random.uniform() < a / (a + b) ? kInfinity : -kInfinity;
   const double odds = a / b;
   return (log_a - log_b) + (odds > 1e-300 && odds < 1e300 ? ::log(odds) : ::log(a) - ::log(b));
 }
@@ -78,7 +80,8 @@ struct TransformedRejection {
       const double u = random.uniform() - 0.5, v = random.uniform(), margin = 0.5 - ::fabs(u);
       const double k = ::floor((2 * a / margin + b) * u + centre);
       if (k < 0 || k > largest) continue;
-      if ((margin >= 0.07 && v <= squeeze) || ::log(v * scale / (a / (margin * margin) + b)) <= log_mass(k)) return k;
+      if ((margin >= 0.07 && v <= squeeze) || ::log(v * scale / (a / (margin * margin) + b)) <= log_mass(k))
+        return k;
     }
   }
 };
@@ -90,7 +93,9 @@ TS_INLINE double draw_poisson(Random& random, double mean) {
   if (mean < 10) return draw_by_inversion(random, ::exp(-mean), [&](double k) { return mean / (k + 1); });
   if (!(mean < kSharpMean)) return mean;
   const double b = 0.931 + 2.53 * ::sqrt(mean);
-  const TransformedRejection hat{mean + 0.43, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), 1.1239 + 1.1328 / (b - 3.4), kInfinity};
+  const TransformedRejection hat{
+      mean + 0.43, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), 1.1239 + 1.1328 / (b - 3.4),
+      kInfinity};
   return hat.draw(random, [&](double k) { return poisson_log_mass(k, mean, false); });
 }
 
@@ -98,17 +103,20 @@ TS_INLINE double draw_poisson(Random& random, double mean) {
 TS_INLINE double draw_rarer_outcomes(Random& random, double trials, double p) {
   const double mean = trials * p, odds = p / (1 - p);
   if (mean < 10) {
-    return draw_by_inversion(random, ::exp(trials * ::log1p(-p)), [&](double k) { return (trials - k) * odds / (k + 1); });
+    return draw_by_inversion(random, ::exp(trials * ::log1p(-p)),
+                             [&](double k) { return (trials - k) * odds / (k + 1); });
   }
   if (!(mean < kSharpMean)) return mean;
   // Up to a constant, the mass is that of two Poisson counts. The second's part is a ratio to its mean.
   const auto log_mass = [&](double k) {
     const Factorial<double> others(trials - k);
     return poisson_log_mass(k, mean, false) - (k - mean) - Rests<double>::of(others).log() +
-           others.x * log_ratio(0.25 * (trials - mean), 0.25 * others.shifted, 0.25 * ((k - mean) - kShift<double>));
+           others.x *
+               log_ratio(0.25 * (trials - mean), 0.25 * others.shifted, 0.25 * ((k - mean) - kShift<double>));
   };
   const double deviation = ::sqrt(mean * (1 - p)), b = 1.15 + 2.53 * deviation, mode = ::floor(mean + p);
-  const TransformedRejection hat{mean + 0.5, -0.0873 + 0.0248 * b + 0.01 * p, b, 0.92 - 4.2 / b, (2.83 + 5.1 / b) * deviation, trials};
+  const TransformedRejection hat{mean + 0.5,     -0.0873 + 0.0248 * b + 0.01 * p, b,
+                                 0.92 - 4.2 / b, (2.83 + 5.1 / b) * deviation,    trials};
   return hat.draw(random, [&](double k) { return log_mass(k) - log_mass(mode); });
 }
 

@@ -25,24 +25,30 @@ class Wide {
     return scale(::ldexp(a.mantissa_, a.exponent_ - top) + ::ldexp(b.mantissa_, b.exponent_ - top), top);
   }
   TS_INLINE friend Wide operator-(Wide a, Wide b) { return a + -b; }
-  TS_INLINE friend Wide operator*(Wide a, Wide b) { return scale(a.mantissa_ * b.mantissa_, a.exponent_ + b.exponent_); }
-  TS_INLINE friend Wide operator/(Wide a, Wide b) { return scale(a.mantissa_ / b.mantissa_, a.exponent_ - b.exponent_); }
+  TS_INLINE friend Wide operator*(Wide a, Wide b) {
+    return scale(a.mantissa_ * b.mantissa_, a.exponent_ + b.exponent_);
+  }
+  TS_INLINE friend Wide operator/(Wide a, Wide b) {
+    return scale(a.mantissa_ / b.mantissa_, a.exponent_ - b.exponent_);
+  }
   TS_INLINE friend Wide fma(Wide a, Wide b, Wide c) { return a * b + c; }
   TS_INLINE friend Wide sqrt(Wide a) {
     const int odd = a.exponent_ & 1;
     return scale(::sqrt(a.mantissa_ * (1 + odd)), (a.exponent_ - odd) / 2);
   }
-  TS_INLINE friend Wide floor(Wide a) { return a.exponent_ > 53 ? a : Wide(::floor(double(a))); }
   // Saturates at e^(+-1e6). No product with a few doubles brings that back into a double's range.
   TS_OUTLINE friend Wide exp(Wide a) {
     if (!(::fabs(a.mantissa_) < kInfinity)) return ::exp(a.mantissa_);
     const double x = ::fmax(-1e6, ::fmin(double(a), 1e6));
     const double octaves = ::rint(x * 1.4426950408889634);
-    const double rest = ::fma(-octaves, 0.6931471805599453, x) - octaves * 2.3190468138462996e-17;  // log 2 in two parts
+    const double rest =
+        ::fma(-octaves, 0.6931471805599453, x) - octaves * 2.3190468138462996e-17;  // log 2 in two parts
     return scale(::exp(rest), int(octaves));
   }
 
-  TS_INLINE friend bool operator==(Wide a, Wide b) { return a.mantissa_ == b.mantissa_ && a.exponent_ == b.exponent_; }
+  TS_INLINE friend bool operator==(Wide a, Wide b) {
+    return a.mantissa_ == b.mantissa_ && a.exponent_ == b.exponent_;
+  }
   TS_INLINE friend bool operator<(Wide a, Wide b) { return (a - b).mantissa_ < 0; }
   TS_INLINE friend bool operator>(Wide a, Wide b) { return b < a; }
   TS_INLINE friend bool operator<=(Wide a, Wide b) { return a < b || a == b; }
@@ -51,7 +57,8 @@ class Wide {
 
   TS_OUTLINE friend Aligned<Wide> align(Wide numerator, Wide denominator) {
     const Aligned<double> aligned = ts::align(numerator.mantissa_, denominator.mantissa_);
-    return {aligned.exponent + (numerator.exponent_ - denominator.exponent_), scale(aligned.scaled, numerator.exponent_)};
+    return {aligned.exponent + (numerator.exponent_ - denominator.exponent_),
+            scale(aligned.scaled, numerator.exponent_)};
   }
 
  private:

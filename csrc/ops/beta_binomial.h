@@ -20,7 +20,9 @@ struct Lpmf : Op<2, 2, 0b1100> {
   }
 
   template <class T>
-  TS_INLINE static BetaPrior<T> terms(T, T, T alpha, T beta) { return {alpha, beta}; }
+  TS_INLINE static BetaPrior<T> terms(T, T, T alpha, T beta) {
+    return {alpha, beta};
+  }
 
   // The binomial coefficient completes the two lower cells of BetaUpdate's table. All four logarithms
   // are then small near the mode, however large the counts.

@@ -9,13 +9,19 @@ namespace ts::gamma_ratios {
 
 // The domain of f(x, d) for a positive x and an offset d >= 0.
 struct OffsetOp : Op<0, 2, 0b01> {
-  TS_INLINE static Domain domain(double x, double d) { return domain_of(is_positive(x) && is_nonnegative(d)); }
+  TS_INLINE static Domain domain(double x, double d) {
+    return domain_of(is_positive(x) && is_nonnegative(d));
+  }
 
   template <class T>
-  TS_INLINE static auto ordinary(T x, T d) { return is_moderate(x) && is_moderate_or_zero(d); }
+  TS_INLINE static auto ordinary(T x, T d) {
+    return is_moderate(x) && is_moderate_or_zero(d);
+  }
 
   template <class T>
-  TS_INLINE static Factorial<T> terms(T x, T) { return Factorial<T>(x); }
+  TS_INLINE static Factorial<T> terms(T x, T) {
+    return Factorial<T>(x);
+  }
 };
 
 // psi(x + d) - psi(x)
@@ -48,7 +54,8 @@ struct LogRisingFactorial : OffsetOp {
     if (d.wants(1)) d[1] = digamma(to);
 
     const Chord<T> f = stirling_series<T>(Interval<T>{from.inverse * from.inverse, to.inverse * to.inverse});
-    const T series_slope = from.inverse * to.inverse * fma(to.inverse * (from.inverse + to.inverse), f.slope, f.start);
+    const T series_slope =
+        from.inverse * to.inverse * fma(to.inverse * (from.inverse + to.inverse), f.slope, f.start);
     const T linear = log_ratio(to.shifted, T(1)) - T(1) - series_slope;
     return fma(from.shifted - T(0.5), log_shifted_ratio(to, from, n), fma(n, linear, -log_steps(x, to.x, n)));
   }
@@ -72,17 +79,21 @@ struct LogBeta : Op<0, 2, 0b01> {
   TS_INLINE static Domain domain(double a, double b) { return domain_of(is_positive(a) && is_positive(b)); }
 
   template <class T>
-  TS_INLINE static auto ordinary(T a, T b) { return is_moderate(a) && is_moderate(b); }
+  TS_INLINE static auto ordinary(T a, T b) {
+    return is_moderate(a) && is_moderate(b);
+  }
 
   template <class T>
-  TS_INLINE static Factorial<T> terms(T a, T) { return Factorial<T>(a); }
+  TS_INLINE static Factorial<T> terms(T a, T) {
+    return Factorial<T>(a);
+  }
 
   template <class T>
   TS_INLINE static T eval(T a, T b, const Factorial<T>& first, Partials<T, 2>& d) {
     const Factorial<T> second(b), total(a + b);
     const T log_a = log_shifted_ratio(total, first, b), log_b = log_shifted_ratio(total, second, a);
-    if (d.wants(0)) d[0] = -fma(b, digamma_slope(first, total), log_a);
-    if (d.wants(1)) d[1] = -fma(a, digamma_slope(second, total), log_b);
+    if (d.wants(0)) d[0] = -(digamma_rest(first, total, b) + log_a);
+    if (d.wants(1)) d[1] = -(digamma_rest(second, total, a) + log_b);
     return (Rests<T>::of(first) * second / total * total.x / (a * b)).log() - fma(a, log_a, b * log_b);
   }
 };
@@ -91,13 +102,19 @@ struct LogBeta : Op<0, 2, 0b01> {
 struct LogChoose : Op<0, 2, 0b01> {
   static constexpr const char* kName = "lchoose";
 
-  TS_INLINE static Domain domain(double n, double k) { return domain_of(is_nonnegative(n) && k >= 0 && k <= n); }
+  TS_INLINE static Domain domain(double n, double k) {
+    return domain_of(is_nonnegative(n) && k >= 0 && k <= n);
+  }
 
   template <class T>
-  TS_INLINE static auto ordinary(T n, T k) { return is_moderate_count(n) && is_moderate_or_zero(k) && k <= n; }
+  TS_INLINE static auto ordinary(T n, T k) {
+    return is_moderate_count(n) && is_moderate_or_zero(k) && k <= n;
+  }
 
   template <class T>
-  TS_INLINE static Factorial<T> terms(T n, T) { return Factorial<T>(n); }
+  TS_INLINE static Factorial<T> terms(T n, T) {
+    return Factorial<T>(n);
+  }
 
   template <class T>
   TS_INLINE static T eval(T n, T k, const Factorial<T>& total, Partials<T, 2>& d) {
@@ -125,7 +142,9 @@ struct LogBetaRatio : Op<0, 4, 0b0011> {
   }
 
   template <class T>
-  TS_INLINE static BetaPrior<T> terms(T a, T b, T, T) { return {a, b}; }
+  TS_INLINE static BetaPrior<T> terms(T a, T b, T, T) {
+    return {a, b};
+  }
 
   template <class T>
   TS_INLINE static T eval(T, T, T n, T m, const BetaPrior<T>& prior, Partials<T, 4>& d) {
@@ -137,8 +156,8 @@ struct LogBetaRatio : Op<0, 4, 0b0011> {
       if (d.wants(0)) d[0] = table.partial_a(common);
       if (d.wants(1)) d[1] = table.partial_b(common);
     }
-    if (d.wants(2)) d[2] = -fma(table.v.x, digamma_slope(table.u, table.z), log_n);
-    if (d.wants(3)) d[3] = -fma(table.u.x, digamma_slope(table.v, table.z), log_m);
+    if (d.wants(2)) d[2] = -(digamma_rest(table.u, table.z, table.v.x) + log_n);
+    if (d.wants(3)) d[3] = -(digamma_rest(table.v, table.z, table.u.x) + log_m);
     const T value = table.prior_powers() - fma(n, log_n, m * log_m) + table.rests().log();
     return select(table.trials == T(0), T(0), value);
   }

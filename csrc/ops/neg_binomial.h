@@ -25,8 +25,12 @@ TS_INLINE auto is_ordinary_precision(T phi) {
 }
 
 struct MeanAndPrecisionOp : Op<1, 2, 0b100> {
+  static constexpr bool kQuickAtZero = true;
+
   template <class T>
-  TS_INLINE static Factorial<T> terms(T, T, T phi) { return Factorial<T>(phi); }
+  TS_INLINE static Factorial<T> terms(T, T, T phi) {
+    return Factorial<T>(phi);
+  }
 };
 
 struct Lpmf2 : MeanAndPrecisionOp {
@@ -54,7 +58,8 @@ struct Lpmf2Log : MeanAndPrecisionOp {
   static constexpr const char* kName = "neg_binomial_2_log_lpmf";
 
   TS_INLINE static Domain domain(double n, double eta, double phi) {
-    return domain_of(!is_nan(n) && eta < kInfinity && phi > 0, is_nonnegative(n) && (eta > -kInfinity || n == 0));
+    return domain_of(!is_nan(n) && eta < kInfinity && phi > 0,
+                     is_nonnegative(n) && (eta > -kInfinity || n == 0));
   }
 
   template <class T>

@@ -6,18 +6,16 @@
 
 namespace ts::plumbing {
 
-template <int Inputs>
-struct TotalOp : Op<Inputs, 0> {
-  template <class... Doubles>
-  TS_INLINE static Domain domain(Doubles...) { return Domain::kInside; }
-
-  template <class T, class... Others>
-  TS_INLINE static auto ordinary(T, Others...) { return T(0) == T(0); }
-};
-
 // An incoming gradient of zero gives zero, whatever the partial, so that masking works.
-struct ChainRule : TotalOp<2> {
+struct ChainRule : Op<2, 0> {
   static constexpr const char* kName = "chain_rule";
+
+  TS_INLINE static Domain domain(double, double) { return Domain::kInside; }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T) {
+    return T(0) == T(0);
+  }
 
   template <class T>
   TS_INLINE static T eval(T gradient, T partial, Partials<T, 0>&) {
@@ -25,30 +23,48 @@ struct ChainRule : TotalOp<2> {
   }
 };
 
-// 0 where x is strictly between the bounds or equals `allowed`, else 1.
-struct OutsideInterval : TotalOp<4> {
-  static constexpr const char* kName = "outside_interval";
-
-  template <class T>
-  TS_INLINE static T eval(T x, T lower, T upper, T allowed, Partials<T, 0>&) {
-    return select((x > lower && x < upper) || x == allowed, T(0), T(1));
+// A check is 0 where it holds and NaN where it does not: its domain is the whole of it.
+template <int Inputs>
+struct Check : Op<Inputs, 0> {
+  template <class T, class... Others>
+  TS_INLINE static T eval(const T&, const Others&...) {
+    return T(0);
   }
 };
 
-// 0 where n is an integer from lower to upper, else 1.
-struct OutsideIntegers : TotalOp<3> {
-  static constexpr const char* kName = "outside_integers";
-
-  // Other elements may have been rounded on the way to T.
-  template <class T>
-  TS_INLINE static auto ordinary(T n, T, T upper) { return is_moderate_count(n) && upper == upper; }
+// x is strictly between the bounds, or equals `allowed`.
+struct CheckInterval : Check<4> {
+  static constexpr const char* kName = "check_interval";
 
   template <class T>
-  TS_INLINE static T eval(T n, T lower, T upper, Partials<T, 0>&) {
-    return select(n >= lower && n <= upper && n - floor(n) == T(0), T(0), T(1));
+  TS_INLINE static auto ordinary(T x, T lower, T upper, T allowed) {
+    return (x > lower && x < upper) || x == allowed;
+  }
+
+  TS_INLINE static Domain domain(double x, double lower, double upper, double allowed) {
+    return domain_of(ordinary(x, lower, upper, allowed));
   }
 };
 
-using Family = OpList<ChainRule, OutsideInterval, OutsideIntegers>;
+// n is an integer from lower to upper.
+struct CheckIntegers : Check<3> {
+  static constexpr const char* kName = "check_integers";
+
+  template <class T>
+  TS_INLINE static auto holds(T n, T lower, T upper) {
+    return n >= lower && n <= upper && n == floor(n);
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T n, T lower, T upper) {
+    return holds(n, lower, upper) && is_moderate_count(n);
+  }
+
+  TS_INLINE static Domain domain(double n, double lower, double upper) {
+    return domain_of(holds(n, lower, upper) && n < kInfinity);
+  }
+};
+
+using Family = OpList<ChainRule, CheckInterval, CheckIntegers>;
 
 }  // namespace ts::plumbing

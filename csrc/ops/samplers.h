@@ -9,7 +9,9 @@ namespace ts::samplers {
 struct NegBinomial2Log : ScalarOp<3> {
   static constexpr const char* kName = "neg_binomial_2_log_rng";
 
-  TS_INLINE static Domain domain(double, double eta, double phi) { return domain_of(eta < kInfinity && phi > 0); }
+  TS_INLINE static Domain domain(double, double eta, double phi) {
+    return domain_of(eta < kInfinity && phi > 0);
+  }
 
   TS_INLINE static double on_doubles(double key, double eta, double phi) {
     Random random{uint64_t(key)};
@@ -21,7 +23,8 @@ struct BetaBinomial : ScalarOp<4> {
   static constexpr const char* kName = "beta_binomial_rng";
 
   TS_INLINE static Domain domain(double, double trials, double alpha, double beta) {
-    return domain_of(is_nonnegative(trials) && trials == floor(trials) && is_positive(alpha) && is_positive(beta));
+    return domain_of(is_nonnegative(trials) && trials == floor(trials) && is_positive(alpha) &&
+                     is_positive(beta));
   }
 
   TS_INLINE static double on_doubles(double key, double trials, double alpha, double beta) {

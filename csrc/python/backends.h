@@ -27,11 +27,13 @@ inline const Backend& backend_for(const py::object& device) {
     return *cpu_backend;
   }
   if (device.attr("type").cast<std::string>() != "cuda") {
-    throw py::value_error("torchstan runs on the CPU and on CUDA, but got a tensor on " + std::string(py::str(device)));
+    throw py::value_error("torchstan runs on the CPU and on CUDA, but got a tensor on " +
+                          std::string(py::str(device)));
   }
   static const Backend* cuda_backend = nullptr;
   if (!cuda_backend) {
-    cuda_backend = load_backend(py::module_::import("torchstan.backends").attr("cuda_library")().cast<std::string>());
+    cuda_backend =
+        load_backend(py::module_::import("torchstan.backends").attr("cuda_library")().cast<std::string>());
   }
   return *cuda_backend;
 }
@@ -40,8 +42,9 @@ inline const Backend& backend_for(const py::object& device) {
 inline std::vector<std::string> supported_x86_sets() {
   std::vector<std::string> names;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
     names.push_back("avx512");
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) names.push_back("avx2");

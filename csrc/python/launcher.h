@@ -22,12 +22,13 @@ class Launcher {
     for (const View& input : inputs_) views.push_back(&input);
     if (design_) {
       const View &x = design_->x, &beta = design_->beta;
-      if (x.shape.size() != 2 || beta.shape.empty() || beta.shape.back() != x.shape[1]) throw py::value_error("x and beta do not match");
-      rows_ = x.first_column(), coefficients_ = beta.first_column().unsqueezed();
+      if (x.shape.size() != 2 || beta.shape.empty() || beta.shape.back() != x.shape[1])
+        throw py::value_error("x and beta do not match");
+      rows_ = x.first_column(false), coefficients_ = beta.first_column(true);
       views.insert(views.end(), {&rows_, &coefficients_});
     }
     for (const View* view : views) {
-      broadcast_with(view->shape);
+      shape_ = shape_.broadcast_with(view->shape);
       if (!device_) device_ = view->device;
     }
     for (const View* view : views) {
@@ -37,52 +38,69 @@ class Launcher {
     }
     backend_ = &backend_for(device_);
     signature_ = backend_->signature(op);
-    if (int(inputs_.size()) != signature_.counts + signature_.reals) throw py::type_error("wrong number of arguments");
-    if (design_ && !backend_->runs_regressions()) throw py::value_error("this backend has no fused regression");
+    if (int(inputs_.size()) != signature_.counts + signature_.reals)
+      throw py::type_error("wrong number of arguments");
+    if (design_ && !backend_->runs_regressions())
+      throw py::value_error("this backend has no fused regression");
   }
 
-  const Shape& shape() const { return shape_; }
   const Signature& signature() const { return signature_; }
   bool is_on_cpu() const { return !device_; }
   const View& input(int i) const { return inputs_[i]; }
-  View allocate(const Shape& shape, DType dtype) const { return View(shape, dtype, device_, inputs_); }
+
+  // Outputs of the job's shape, summed to that of a tensor, and of a grand total.
+  View allocate(DType dtype) const {
+    const auto model = std::find_if(inputs_.rbegin(), inputs_.rend(),
+                                    [&](const View& input) { return input.shape == shape_; });
+    return View(shape_, dtype, device_, model == inputs_.rend() ? View() : *model);
+  }
+  View allocate_like(const View& model, DType dtype) const {
+    return View(model.shape, dtype, device_, model);
+  }
+  View allocate_total(DType dtype) const {
+    return allocate_like(inputs_.back().shape.empty() ? inputs_.back() : View(), dtype);
+  }
 
   // Has the regression sum x' (an output) into a new tensor of beta's shape.
   py::object pull_back(int output, DType dtype) {
     design_->pulled_output = output;
-    design_->beta_gradient = allocate(design_->beta.shape, dtype);
+    design_->beta_gradient = allocate_like(design_->beta, dtype);
     return design_->beta_gradient.tensor;
   }
 
-  // Fills the outputs that have memory. Each is summed to its own shape.
-  void run(const std::vector<View>& outputs, Request request, bool single) const {
-    if (is_empty(shape_)) {
+  // Fills the outputs that hold a tensor. Each is summed to its own shape.
+  void run(const std::vector<View>& outputs, Request request, bool single,
+           std::atomic<bool>* found_invalid = nullptr) const {
+    if (shape_.has_no_elements()) {
       for (const View& output : outputs) zero(output);
       if (design_) zero(design_->beta_gradient);
       return;
     }
     Job job;
-    job.op = op_, job.request = request, job.single = single;
+    job.op = op_, job.request = request, job.single = single, job.found_invalid = found_invalid;
     job.input_count = int(inputs_.size()), job.output_count = int(outputs.size());
     std::vector<Placement> placements;
     placements.reserve(kMaxInputs + kMaxOutputs);
     for (int i = 0; i < job.input_count; ++i) placements.push_back({&inputs_[i], &job.inputs[i]});
     for (int k = 0; k < job.output_count; ++k) {
       placements.push_back({&outputs[k], &job.outputs[k]});
-      job.request.outputs |= unsigned(outputs[k].data != nullptr) << k;
+      job.request.outputs |= unsigned(bool(outputs[k].tensor)) << k;
     }
     Regression regression;
     View gradient;
     if (design_) {
       regression.columns = design_->x.shape[1];
-      regression.x_column_stride = design_->x.strides[1], regression.beta_column_stride = design_->beta.strides.back();
+      regression.x_column_stride = design_->x.strides[1],
+      regression.beta_column_stride = design_->beta.strides.back();
       regression.added_to_input = design_->added_to_input;
       if (design_->pulled_output >= 0 && regression.columns > 0) {
         regression.pulled_output = design_->pulled_output;
         job.request.outputs |= 1u << regression.pulled_output;
-        gradient = design_->beta_gradient.first_column().unsqueezed();
+        gradient = design_->beta_gradient.first_column(true);
       }
-      placements.insert(placements.end(), {{&rows_, &regression.x}, {&coefficients_, &regression.beta}, {&gradient, &regression.beta_gradient}});
+      placements.insert(placements.end(), {{&rows_, &regression.x},
+                                           {&coefficients_, &regression.beta},
+                                           {&gradient, &regression.beta_gradient}});
       job.regression = &regression;
     }
     lay_out(job, placements);
@@ -99,19 +117,8 @@ class Launcher {
     if (output.tensor) output.tensor.attr("zero_")();
   }
 
-  void broadcast_with(const Shape& other) {
-    if (other.size() > shape_.size()) shape_.insert(shape_.begin(), other.size() - shape_.size(), 1);
-    auto size = shape_.end() - other.size();
-    for (const int64_t extent : other) {
-      if (*size == 1) *size = extent;
-      if (extent != 1 && extent != *size) throw py::value_error("the arguments' shapes do not broadcast");
-      ++size;
-    }
-  }
-
   int64_t stride_along(const View& view, size_t dim) const {
-    const size_t missing = shape_.size() - view.shape.size();
-    return dim < missing || view.shape[dim - missing] == 1 ? 0 : view.strides[dim - missing];
+    return view.shape.aligned(dim, shape_.size()) == 1 ? 0 : view.strides.aligned(dim, shape_.size());
   }
 
   // Drops dimensions of size 1, and merges each with the one before where every operand allows it.
@@ -128,17 +135,21 @@ class Launcher {
     for (size_t dim = 0; dim < shape_.size(); ++dim) {
       const int64_t size = shape_[dim];
       const bool is_rows = design_ && dim + 1 == shape_.size();
-      if (__builtin_mul_overflow(elements, size, &elements)) throw py::value_error("the broadcast shape has more than 2^63 elements");
+      if (__builtin_mul_overflow(elements, size, &elements))
+        throw py::value_error("the broadcast shape has more than 2^63 elements");
       if (size == 1 && !is_rows) continue;
-      const bool merges = job.rank > 0 && !is_rows && std::all_of(placements.begin(), placements.end(), [&](const Placement& p) {
-        return p.operand->strides[job.rank - 1] == stride_along(*p.view, dim) * size;
-      });
+      const bool merges = job.rank > 0 && !is_rows &&
+                          std::all_of(placements.begin(), placements.end(), [&](const Placement& p) {
+                            return p.operand->strides[job.rank - 1] == stride_along(*p.view, dim) * size;
+                          });
       if (!merges) {
-        if (job.rank == kMaxRank) throw py::value_error("more than 25 dimensions of the arguments differ in layout");
+        if (job.rank == kMaxRank)
+          throw py::value_error("more than 25 dimensions of the arguments differ in layout");
         job.sizes[job.rank++] = 1;
       }
       job.sizes[job.rank - 1] *= size;
-      for (const auto& [view, operand] : placements) operand->strides[job.rank - 1] = stride_along(*view, dim);
+      for (const auto& [view, operand] : placements)
+        operand->strides[job.rank - 1] = stride_along(*view, dim);
     }
     if (job.rank == 0) job.sizes[job.rank++] = 1;
   }
@@ -147,12 +158,13 @@ class Launcher {
     constexpr int64_t kLargeJob = 2048;  // a smaller one is over before a thread could wake
     View workspace;
     if (const size_t bytes = backend_->workspace_bytes(job)) {
-      workspace = allocate({int64_t(bytes)}, DType::kUInt8);
+      workspace = View(Shape(1, bytes), DType::kUInt8, device_, {});
       job.workspace = workspace.data;
     }
     if (device_) {
       job.device = device_.attr("index").cast<int>();
-      job.stream = PyLong_AsVoidPtr(torch().module.attr("cuda").attr("current_stream")(device_).attr("cuda_stream").ptr());
+      job.stream = PyLong_AsVoidPtr(
+          torch().module.attr("cuda").attr("current_stream")(device_).attr("cuda_stream").ptr());
     }
     if (device_ || job.elements() < kLargeJob) return backend_->run(job);
     job.threads = torch().get_num_threads().cast<int>();

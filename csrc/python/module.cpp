@@ -8,15 +8,17 @@ namespace ts::python {
 namespace {
 
 std::vector<View> views_of(const py::sequence& arguments) {
+  const py::tuple items(arguments);
   std::vector<View> views;
-  views.reserve(arguments.size());
-  for (const py::handle argument : arguments) views.emplace_back(argument);
+  views.reserve(items.size());
+  for (const py::handle argument : items) views.emplace_back(argument);
   return views;
 }
 
 std::optional<Design> design_of(const py::object& x_and_beta, int added_to_input) {
   if (x_and_beta.is_none()) return std::nullopt;
-  return Design{View(x_and_beta[py::int_(0)]), View(x_and_beta[py::int_(1)]), added_to_input, -1, {}};
+  const py::tuple pair(x_and_beta);
+  return Design{View(pair[0]), View(pair[1]), added_to_input, -1, {}};
 }
 
 py::list tensors_of(const std::vector<View>& views) {
@@ -48,11 +50,12 @@ bool has_memory(py::handle tensor) {
 int inspect(const py::sequence& arguments) {
   const Torch& t = torch();
   int requiring_grad = 0, bit = 1;
-  for (const py::handle argument : arguments) {
+  for (const py::handle argument : py::tuple(arguments)) {
     if (!is_number(argument)) {
       const py::handle type = py::type::handle_of(argument);
       const bool plain = (type.is(t.tensor_type) || type.is(t.parameter_type)) && has_memory(argument) &&
-                         t.find_dtype(attribute(argument, t.dtype)) && call(argument, t.is_neg).ptr() == Py_False;
+                         t.find_dtype(attribute(argument, t.dtype)) &&
+                         call(argument, t.is_neg).ptr() == Py_False;
       if (!plain) return -1;
       if (attribute(argument, t.requires_grad).ptr() == Py_True) requiring_grad |= bit;
     }
@@ -61,16 +64,18 @@ int inspect(const py::sequence& arguments) {
   return requiring_grad;
 }
 
-py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype, bool total,
-                  bool propto, const py::object& design, bool wants_beta) {
+py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype,
+                  bool total, bool propto, const py::object& design, bool wants_beta) {
   constexpr int kPredictor = 1;  // a regression adds to the argument after the outcome
   Launcher launcher(op, views_of(arguments), design_of(design, kPredictor));
   const auto [counts, reals, shared] = launcher.signature();
   const DType result = floating_dtype(dtype), working = working_dtype(result);
   std::vector<View> outputs(1 + reals);
-  outputs[0] = launcher.allocate(total ? Shape() : launcher.shape(), result);
+  outputs[0] = total ? launcher.allocate_total(result) : launcher.allocate(result);
   for (int i = 0; i < reals; ++i) {
-    if ((wanted >> i) & 1) outputs[1 + i] = launcher.allocate(total ? launcher.input(counts + i).shape : launcher.shape(), working);
+    if ((wanted >> i) & 1)
+      outputs[1 + i] =
+          total ? launcher.allocate_like(launcher.input(counts + i), working) : launcher.allocate(working);
   }
   py::list tensors = tensors_of(outputs);
   if (wants_beta && !design.is_none()) tensors.append(launcher.pull_back(1 + kPredictor - counts, working));
@@ -83,31 +88,35 @@ py::list hessian(std::string_view op, const py::sequence& arguments, py::handle 
   const int reals = launcher.signature().reals;
   if (reals == 0) throw py::value_error("the op has no real argument");
   std::vector<View> outputs(reals * (reals + 1) / 2);
-  for (View& output : outputs) output = launcher.allocate(launcher.shape(), floating_dtype(dtype));
+  for (View& output : outputs) output = launcher.allocate(floating_dtype(dtype));
   launcher.run(outputs, {2}, false);
   return tensors_of(outputs);
 }
 
 bool is_all_ones(const View& view) {
-  const bool single_element = std::all_of(view.strides.begin(), view.strides.end(), [](int64_t stride) { return stride == 0; });
-  return single_element && view.data && !view.device && Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
+  const bool single_element =
+      std::all_of(view.strides.begin(), view.strides.end(), [](int64_t stride) { return stride == 0; });
+  return single_element && view.data && !view.device &&
+         Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
 }
 
-py::list chain_rule(py::handle gradient, const py::sequence& partials, const py::sequence& arguments, bool may_overwrite, const py::object& design) {
+py::list chain_rule(py::handle gradient, const py::sequence& partials, const py::sequence& arguments,
+                    bool may_overwrite, const py::object& design) {
   const View incoming(gradient);
   py::list gradients;
   for (size_t i = 0; i < partials.size(); ++i) {
     const py::object argument = arguments[i];
     const View partial(partials[i]), like = argument.is_none() ? View() : View(argument);
     const bool pulls_back = i == 0 && !design.is_none();
-    const bool reuses = may_overwrite && like.tensor && like.shape == partial.shape && like.dtype == partial.dtype;
+    const bool reuses =
+        may_overwrite && like.tensor && like.shape == partial.shape && like.dtype == partial.dtype;
     if (reuses && !pulls_back && is_all_ones(incoming)) {
       gradients.append(partial.tensor);
       continue;
     }
     Launcher launcher("chain_rule", {incoming, partial}, pulls_back ? design_of(design, -1) : std::nullopt);
     std::vector<View> outputs(1);
-    if (like.tensor) outputs[0] = reuses ? partial : launcher.allocate(like.shape, like.dtype);
+    if (like.tensor) outputs[0] = reuses ? partial : launcher.allocate_like(like, like.dtype);
     gradients.append(like.tensor ? outputs[0].tensor : py::none());
     if (pulls_back) gradients.append(launcher.pull_back(0, partial.dtype));
     launcher.run(outputs, {}, partial.dtype == DType::kFloat32);
@@ -115,15 +124,13 @@ py::list chain_rule(py::handle gradient, const py::sequence& partials, const py:
   return gradients;
 }
 
-std::optional<bool> sums_to_zero(std::string_view op, const py::sequence& arguments) {
+std::optional<bool> is_valid(std::string_view op, const py::sequence& arguments) {
   if (inspect(arguments) < 0) return std::nullopt;
   const Launcher launcher(op, views_of(arguments));
   if (!launcher.is_on_cpu()) return std::nullopt;
-  double total = 0;
-  std::vector<View> outputs(1 + launcher.signature().reals);
-  outputs[0].data = &total;
-  launcher.run(outputs, {}, launcher.input(0).dtype != DType::kFloat64);
-  return total == 0;
+  std::atomic<bool> found_invalid = false;
+  launcher.run({}, {}, launcher.input(0).dtype != DType::kFloat64, &found_invalid);
+  return !found_invalid;
 }
 
 }  // namespace
@@ -140,5 +147,5 @@ PYBIND11_MODULE(_C, module) {
   module.def("evaluate", evaluate);
   module.def("hessian", hessian);
   module.def("chain_rule", chain_rule);
-  module.def("sums_to_zero", sums_to_zero);
+  module.def("is_valid", is_valid);
 }

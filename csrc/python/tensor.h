@@ -11,11 +11,11 @@
 #endif
 
 #include "core/job.h"
+#include "python/shape.h"
 
 namespace ts::python {
 
 namespace py = pybind11;
-using Shape = std::vector<int64_t>;
 
 inline py::object owned(PyObject* result) {
   if (!result) throw py::error_already_set();
@@ -26,12 +26,13 @@ inline py::object owned(PyObject* result) {
 struct Torch {
   py::module_ module = py::module_::import("torch");
   py::object tensor_type = module.attr("Tensor"), parameter_type = module.attr("nn").attr("Parameter");
-  py::object empty = module.attr("empty"), empty_like = module.attr("empty_like"), get_num_threads = module.attr("get_num_threads");
+  py::object empty = module.attr("empty"), empty_like = module.attr("empty_like"),
+             get_num_threads = module.attr("get_num_threads");
   py::object cpu = module.attr("device")("cpu");
   py::object empty_keywords = py::make_tuple(name("dtype"), name("device"));
-  py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"), is_cpu = name("is_cpu"),
-             is_neg = name("is_neg"), numel = name("numel"), requires_grad = name("requires_grad"),
-             shape = name("shape"), stride = name("stride");
+  py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"),
+             is_cpu = name("is_cpu"), is_neg = name("is_neg"), numel = name("numel"),
+             requires_grad = name("requires_grad"), shape = name("shape"), stride = name("stride");
   std::vector<std::pair<py::object, DType>> dtypes;
 
   Torch() {
@@ -57,7 +58,8 @@ struct Torch {
   }
 
   py::handle dtype_object(DType type) const {
-    return std::find_if(dtypes.begin(), dtypes.end(), [&](const auto& entry) { return entry.second == type; })->first;
+    return std::find_if(dtypes.begin(), dtypes.end(), [&](const auto& entry) { return entry.second == type; })
+        ->first;
   }
 
   static py::object name(const char* text) { return owned(PyUnicode_InternFromString(text)); }
@@ -68,8 +70,12 @@ inline const Torch& torch() {
   return *instance;
 }
 
-inline py::object attribute(py::handle object, py::handle name) { return owned(PyObject_GetAttr(object.ptr(), name.ptr())); }
-inline py::object call(py::handle object, py::handle name) { return owned(PyObject_CallMethodNoArgs(object.ptr(), name.ptr())); }
+inline py::object attribute(py::handle object, py::handle name) {
+  return owned(PyObject_GetAttr(object.ptr(), name.ptr()));
+}
+inline py::object call(py::handle object, py::handle name) {
+  return owned(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+}
 inline bool is_number(py::handle object) { return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()); }
 
 inline Shape read_integers(const py::object& tuple) {
@@ -79,8 +85,6 @@ inline Shape read_integers(const py::object& tuple) {
   return values;
 }
 
-inline bool is_empty(const Shape& shape) { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
-
 // A tensor's memory, or a constant.
 struct View {
   py::object tensor, device;  // neither for a constant; no device on the CPU
@@ -89,7 +93,7 @@ struct View {
   double constant = 0;
   Shape shape, strides;
 
-  View() = default;
+  View() {}
 
   explicit View(py::handle object) {
     if (is_number(object)) {
@@ -104,19 +108,19 @@ struct View {
     shape = read_integers(attribute(tensor, t.shape));
     if (!shape.empty()) strides = read_integers(call(tensor, t.stride));
     data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
-    if (!data && !is_empty(shape)) throw py::value_error("a tensor has no memory behind its elements");
+    if (!data && !shape.has_no_elements())
+      throw py::value_error("a tensor has no memory behind its elements");
   }
 
-  // A new contiguous tensor. If one of the `models` is just like it, empty_like makes it in half the time.
-  View(const Shape& sizes, DType type, const py::object& on_device, const std::vector<View>& models) : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
+  // A new contiguous tensor. If `model` is just like it, empty_like makes it in half the time.
+  View(const Shape& sizes, DType type, const py::object& on_device, const View& model)
+      : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
     const Torch& t = torch();
     uint64_t elements = 1;  // wraps where torch is about to refuse the shape
     for (size_t dim = shape.size(); dim-- > 0; elements *= shape[dim]) strides[dim] = elements;
-    const auto model = std::find_if(models.begin(), models.end(), [&](const View& view) {
-      return view.data && view.dtype == dtype && view.shape == shape && view.strides == strides && !view.device == !device;
-    });
-    if (model != models.end()) {
-      tensor = owned(PyObject_CallOneArg(t.empty_like.ptr(), model->tensor.ptr()));
+    if (model.data && model.dtype == dtype && model.shape == shape && model.strides == strides &&
+        !model.device == !device) {
+      tensor = owned(PyObject_CallOneArg(t.empty_like.ptr(), model.tensor.ptr()));
     } else {
       py::tuple size(shape.size());
       for (size_t dim = 0; dim < shape.size(); ++dim) size[dim] = py::int_(shape[dim]);
@@ -127,17 +131,12 @@ struct View {
     if (!device) ask_for_huge_pages(elements * element_size(dtype));
   }
 
-  // Without its last dimension: the first column of a matrix.
-  View first_column() const {
+  // The elements at index 0 of the last dimension, with or without that dimension.
+  View first_column(bool keep_dim) const {
     View column = *this;
-    column.shape.pop_back(), column.strides.pop_back();
+    column.shape.back() = 1;
+    if (!keep_dim) column.shape.pop_back(), column.strides.pop_back();
     return column;
-  }
-
-  View unsqueezed() const {
-    View wider = *this;
-    wider.shape.push_back(1), wider.strides.push_back(0);
-    return wider;
   }
 
  private:
@@ -146,7 +145,8 @@ struct View {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t kHugePage = 2 << 20;
     const uintptr_t address = reinterpret_cast<uintptr_t>(data);
-    const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1), end = (address + bytes) & ~(kHugePage - 1);
+    const uintptr_t begin = (address + kHugePage - 1) & ~(kHugePage - 1),
+                    end = (address + bytes) & ~(kHugePage - 1);
     if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
 #endif
   }

@@ -58,7 +58,10 @@ def _joins_any_device(tensor: Tensor) -> bool:
 
 def as_tensors(arguments: Iterable[Argument]) -> list[Tensor]:
     """Python numbers become float64 tensors without dimensions, which lose nothing and join any device."""
-    return [x if isinstance(x, Tensor) else torch.scalar_tensor(1, dtype=torch.float64, device="cpu") * x for x in arguments]
+    return [
+        x if isinstance(x, Tensor) else torch.scalar_tensor(1, dtype=torch.float64, device="cpu") * x
+        for x in arguments
+    ]
 
 
 def check_type(name: str, argument: object) -> Argument:
@@ -78,10 +81,16 @@ def check_type(name: str, argument: object) -> Argument:
 
 
 def check_devices(names: Sequence[str], arguments: Sequence[Argument]) -> None:
-    placed = [(name, x.device) for name, x in zip(names, arguments, strict=True) if isinstance(x, Tensor) and not _joins_any_device(x)]
+    placed = [
+        (name, x.device)
+        for name, x in zip(names, arguments, strict=True)
+        if isinstance(x, Tensor) and not _joins_any_device(x)
+    ]
     for name, device in placed[1:]:
         if device != placed[0][1]:
-            raise ValueError(f"{name} is on {device}, but must be on the same device as {placed[0][0]}, {placed[0][1]}")
+            raise ValueError(
+                f"{name} is on {device}, but must be on the same device as {placed[0][0]}, {placed[0][1]}"
+            )
 
 
 def shape_of(argument: Argument) -> tuple[int, ...]:
@@ -92,9 +101,9 @@ def broadcast_shape(names: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> 
     """torch.broadcast_shapes, with an error that names the argument, and in a fraction of its time."""
     result: tuple[int, ...] = ()
     for position, shape in enumerate(shapes):
-        if not shape or not result:
-            result = result or shape
-        elif len(shape) != len(result) or shape != result:
+        if not result:
+            result = shape
+        elif shape and (len(shape) != len(result) or shape != result):
             sizes = [1] * (len(shape) - len(result)) + list(result)
             for dim in range(-len(shape), 0):
                 if sizes[dim] == 1:

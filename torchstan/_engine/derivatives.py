@@ -39,7 +39,9 @@ def _batch_first(dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[
 
 
 def _weighted_sum(dtype: torch.dtype, pairs: Iterable[tuple[Tensor | None, Tensor | None]]) -> Any:
-    flat = [x for weight, factor in pairs if weight is not None and factor is not None for x in (weight, factor)]
+    flat = [
+        x for weight, factor in pairs if weight is not None and factor is not None for x in (weight, factor)
+    ]
     return _WeightedSum.apply(dtype, *flat) if flat else None
 
 
@@ -74,7 +76,9 @@ class _WeightedSum(Function):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
         flat = ctx.saved_tensors
-        return _weighted_sum(ctx.dtype, (_WeightedSum._product_rule(flat, i, t) for i, t in enumerate(tangents)))
+        return _weighted_sum(
+            ctx.dtype, (_WeightedSum._product_rule(flat, i, t) for i, t in enumerate(tangents))
+        )
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], dtype: torch.dtype, *flat: Tensor) -> tuple[Any, int]:
@@ -102,7 +106,9 @@ class _Hessian(Function):
         return tuple(torch.full_like(entry, torch.nan) for entry in ctx.saved_tensors)
 
     @staticmethod
-    def vmap(info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor) -> tuple[Any, int]:
+    def vmap(
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
+    ) -> tuple[Any, int]:
         return _Hessian.apply(op, dtype, *_batch_first(dims[2:], arguments)), 0
 
 
@@ -136,7 +142,9 @@ class ValueAndPartials(Function):
             refuse_count_derivative(ctx.op, needed.index(True))
         rows = [[partial] for partial in saved[ctx.arity :]]
         if any(gradient is not None for gradient in gradients[1:]):
-            for row, second in zip(rows, ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity]), strict=True):
+            for row, second in zip(
+                rows, ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity]), strict=True
+            ):
                 row += second
         return (None,) * (3 + ctx.counts) + tuple(
             _weighted_sum(ctx.dtype, zip(gradients, row, strict=False)) if need else None
@@ -153,5 +161,7 @@ class ValueAndPartials(Function):
         return tuple(_weighted_sum(ctx.dtype, zip(tangents[ctx.counts :], row, strict=True)) for row in rows)
 
     @staticmethod
-    def vmap(info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor) -> tuple[Any, int]:
+    def vmap(
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor
+    ) -> tuple[Any, int]:
         return ValueAndPartials.apply(op, dtype, propto, *_batch_first(dims[3:], arguments)), 0

@@ -30,10 +30,14 @@ class Call:
         """The value and the partials that the kernel keeps for backward."""
         if self.direct:
             return self.kernel.evaluate(arguments, self.wanted, self.dtype, self.total, self.propto)
-        return operators.evaluate(self.kernel.name, arguments, self.wanted, self.dtype, self.total, self.propto)  # type: ignore[no-any-return]
+        return operators.evaluate(
+            self.kernel.name, arguments, self.wanted, self.dtype, self.total, self.propto
+        )  # type: ignore[no-any-return]
 
 
-def chain_rule(gradient: Tensor, partials: Sequence[Tensor], arguments: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+def chain_rule(
+    gradient: Tensor, partials: Sequence[Tensor], arguments: Sequence[Tensor], direct: bool
+) -> list[Tensor | None]:
     """The arguments' gradients. They take over the partials' memory where no later backward can need it."""
     if direct:
         return _C.chain_rule(gradient, partials, arguments, not modes.keeps_graph(), None)
@@ -72,7 +76,9 @@ class Fused(Function):
 apply_fused = modes.bare_apply(Fused)
 
 
-def _differentiable_gradients(call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
+def _differentiable_gradients(
+    call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None]
+) -> list[Tensor | None]:
     """For ``create_graph``: the saved partials are constants, so take the gradients by the general route."""
     # A view of its own keeps each argument's gradient apart where two are one tensor, or one comes from another.
     arguments = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))

@@ -9,7 +9,15 @@ from torch import Tensor
 from .. import _C
 from . import modes, operators
 from .arguments import (
-    Argument, as_tensors, broadcast_shape, check_devices, check_type, device_of, result_dtype, shape_of, working_dtype,
+    Argument,
+    as_tensors,
+    broadcast_shape,
+    check_devices,
+    check_type,
+    device_of,
+    result_dtype,
+    shape_of,
+    working_dtype,
 )
 from .derivatives import ValueAndPartials
 from .fused import Call, apply_fused, chain_rule
@@ -27,7 +35,11 @@ class Kernel:
         total = reduction == "sum"
         if not total and reduction != "none":
             raise ValueError(f'reduction must be "none" or "sum", not {reduction!r}')
-        if torch.compiler.is_compiling() or (wanted := _C.inspect(arguments)) < 0 or not self.is_direct(arguments):
+        if (
+            torch.compiler.is_compiling()
+            or (wanted := _C.inspect(arguments)) < 0
+            or not self.is_direct(arguments)
+        ):
             arguments = self.check(arguments)
             dtype = result_dtype(arguments, self.counts)
             return operators.call(self.name, as_tensors(arguments), dtype, total, propto)  # type: ignore[no-any-return]
@@ -38,11 +50,12 @@ class Kernel:
         self.check(arguments)  # says which argument it was
         raise refusal
 
-    def is_zero(self, *arguments: Argument) -> bool:
-        """Whether the op sums to zero, across any ``vmap`` too. For ops that count faults in the first argument."""
-        if modes.is_unobserved(arguments) and (verdict := _C.sums_to_zero(self.name, arguments)) is not None:
+    def is_valid(self, *arguments: Argument) -> bool:
+        """Whether no element is NaN, across any ``vmap`` too. On the CPU it writes nothing."""
+        if modes.is_unobserved(arguments) and (verdict := _C.is_valid(self.name, arguments)) is not None:
             return verdict
-        return modes.is_all_true(self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum") == 0)
+        total = self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum")
+        return modes.is_all_true(~total.isnan())
 
     def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
         arguments = tuple([check_type(name, x) for name, x in zip(self.names, given, strict=True)])
@@ -58,14 +71,26 @@ class Kernel:
         """Whether a call with plain arguments can go straight to the kernel."""
         return modes.is_unobserved(arguments)
 
-    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def differentiably(
+        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
+    ) -> Tensor:
         """The body of the operator ``torchstan::call``."""
         if modes.is_transformed():
-            return modes.below_functionalize(lambda inner: self.generally(inner, dtype, total, propto), arguments)
+            return modes.below_functionalize(
+                lambda inner: self.generally(inner, dtype, total, propto), arguments
+            )
         wanted = sum(x.requires_grad << i for i, x in enumerate(arguments))
         return self._fused(arguments, wanted, dtype, total, propto, modes.is_plain(arguments))
 
-    def _fused(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool, direct: bool) -> Tensor:
+    def _fused(
+        self,
+        arguments: Sequence[Argument],
+        wanted: int,
+        dtype: torch.dtype,
+        total: bool,
+        propto: bool,
+        direct: bool,
+    ) -> Tensor:
         if wanted and torch.is_grad_enabled():
             return apply_fused(Call(self, wanted, dtype, total, propto, direct), *arguments)
         return Call(self, 0, dtype, total, propto, direct).evaluate(arguments)[0]
@@ -75,25 +100,37 @@ class Kernel:
         value: Tensor = ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0]
         return (value.sum(dtype=torch.float64) if total else value).to(dtype)
 
-    def evaluate(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool) -> list[Tensor]:
+    def evaluate(
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+    ) -> list[Tensor]:
         """The value, then the partial of each wanted argument."""
         return _C.evaluate(self.name, arguments, wanted >> self.counts, dtype, total, propto, None, False)
 
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
         shape = self.result_shape(arguments)
-        return [x.shape if total else shape for i, x in enumerate(arguments) if i >= self.counts and wanted >> i & 1]
+        return [
+            x.shape if total else shape
+            for i, x in enumerate(arguments)
+            if i >= self.counts and wanted >> i & 1
+        ]
 
-    def allocate(self, arguments: Sequence[Tensor], wanted: int, dtype: torch.dtype, total: bool) -> list[Tensor]:
+    def allocate(
+        self, arguments: Sequence[Tensor], wanted: int, dtype: torch.dtype, total: bool
+    ) -> list[Tensor]:
         """Tensors like those of ``evaluate``, unfilled."""
         device = device_of(arguments)
         value = torch.empty(() if total else self.result_shape(arguments), dtype=dtype, device=device)
         shapes = self.partial_shapes(arguments, wanted, total)
         return [value, *(torch.empty(shape, dtype=working_dtype(dtype), device=device) for shape in shapes)]
 
-    def backward(self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+    def backward(
+        self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
+    ) -> list[Tensor | None]:
         """Each argument's gradient, from the partials of ``evaluate``. Numbers are None in ``tensors``."""
         if len(partials) == len(tensors) - self.counts:
             return [None] * self.counts + chain_rule(gradient, partials, tensors[self.counts :], direct)
         wanted = call.wanted
-        gradients = iter(chain_rule(gradient, partials, [x for i, x in enumerate(tensors) if wanted >> i & 1], direct))
+        gradients = iter(
+            chain_rule(gradient, partials, [x for i, x in enumerate(tensors) if wanted >> i & 1], direct)
+        )
         return [next(gradients) if wanted >> i & 1 else None for i in range(len(tensors))]

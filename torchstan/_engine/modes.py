@@ -41,7 +41,9 @@ def is_all_true(mask: Tensor) -> bool:
     return mask.is_meta or bool(torch._is_all_true(mask))
 
 
-def below_functionalize(function: Callable[[Sequence[Tensor]], Tensor], arguments: Sequence[Tensor]) -> Tensor:
+def below_functionalize(
+    function: Callable[[Sequence[Tensor]], Tensor], arguments: Sequence[Tensor]
+) -> Tensor:
     """Calls a pure function past an innermost ``torch.func.functionalize``, which refuses any autograd.Function."""
     innermost = torch._C._functorch.peek_interpreter_stack()
     if innermost is None or innermost.key() != torch._C._functorch.TransformType.Functionalize:

@@ -26,7 +26,9 @@ def _evaluate(op: str, *request: Any) -> list[Tensor]:
     return KERNELS[op].evaluate(*request)
 
 
-def _fake_evaluate(op: str, arguments: list[Tensor], wanted: int, dtype: torch.dtype, total: bool, _: bool) -> list[Tensor]:
+def _fake_evaluate(
+    op: str, arguments: list[Tensor], wanted: int, dtype: torch.dtype, total: bool, _: bool
+) -> list[Tensor]:
     return KERNELS[op].allocate(arguments, wanted, dtype, total)
 
 
@@ -39,7 +41,9 @@ def _fake_hessian(op: str, arguments: list[Tensor], dtype: torch.dtype) -> list[
 
 _library = torch.library.Library("torchstan", "DEF")
 _library.define("call(str op, Tensor[] arguments, ScalarType dtype, bool total, bool propto) -> Tensor")
-_library.define("evaluate(str op, Tensor[] arguments, int wanted, ScalarType dtype, bool total, bool propto) -> Tensor[]")
+_library.define(
+    "evaluate(str op, Tensor[] arguments, int wanted, ScalarType dtype, bool total, bool propto) -> Tensor[]"
+)
 _library.define("hessian(str op, Tensor[] arguments, ScalarType dtype) -> Tensor[]")
 _library.impl("call", _call, "CompositeImplicitAutograd")
 _library.impl("call", _call, "FuncTorchDynamicLayerFrontMode")

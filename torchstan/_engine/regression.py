@@ -39,14 +39,13 @@ def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype)
     return (product + _poison(x) + _poison(beta).unsqueeze(-1) + alpha).to(dtype)
 
 
-def regression_shape(x: Argument, beta: Argument, **others: Argument) -> tuple[int, ...]:
-    """The shape (..., N) of a regression's outcomes."""
-    if len(design := shape_of(x)) != 2:
+def product_shape(design: tuple[int, ...], coefficients: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape (..., N) of ``x @ beta``, from those of x and beta."""
+    if len(design) != 2:
         raise ValueError(f"x must have shape (N, K), not {tuple(design)}")
-    if not (coefficients := shape_of(beta)) or coefficients[-1] != design[1]:
+    if not coefficients or coefficients[-1] != design[1]:
         raise ValueError(f"beta must have shape (..., {design[1]}) to match x, not {tuple(coefficients)}")
-    shapes = [(*coefficients[:-1], design[0]), *[shape_of(other) for other in others.values()]]
-    return broadcast_shape(["x @ beta", *others], shapes)
+    return (*coefficients[:-1], design[0])
 
 
 class RegressionKernel(Kernel):
@@ -57,8 +56,8 @@ class RegressionKernel(Kernel):
         self.likelihood = likelihood
 
     def result_shape(self, arguments: Sequence[Argument]) -> tuple[int, ...]:
-        y, x, alpha, beta, phi = arguments
-        return regression_shape(x, beta, y=y, alpha=alpha, phi=phi)
+        y, x, alpha, beta, phi = map(shape_of, arguments)
+        return broadcast_shape(("x @ beta", "y", "alpha", "phi"), (product_shape(x, beta), y, alpha, phi))
 
     @staticmethod
     def _fuses(x: Argument) -> bool:
@@ -68,12 +67,19 @@ class RegressionKernel(Kernel):
         x = arguments[1]
         return self._fuses(x) and not x.requires_grad and modes.is_unobserved(arguments)  # type: ignore[union-attr]
 
-    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def differentiably(
+        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
+    ) -> Tensor:
         x = arguments[1]
         if not self._fuses(x):
             return self.generally(arguments, dtype, total, propto)
         if total and x.requires_grad and torch.is_grad_enabled():  # x's gradient needs each row's partial
-            return super().differentiably(arguments, working_dtype(dtype), False, propto).sum(dtype=torch.float64).to(dtype)
+            return (
+                super()
+                .differentiably(arguments, working_dtype(dtype), False, propto)
+                .sum(dtype=torch.float64)
+                .to(dtype)
+            )
         return super().differentiably(arguments, dtype, total, propto)
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
@@ -81,12 +87,16 @@ class RegressionKernel(Kernel):
         eta = linear_predictor(x, alpha, beta, working_dtype(dtype))
         return self.likelihood.differentiably((y, eta, phi), dtype, total, propto)
 
-    def evaluate(self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool) -> list[Tensor]:
+    def evaluate(
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+    ) -> list[Tensor]:
         """A total's partials are those of each wanted argument; each row's are in the predictor and in phi."""
         y, x, alpha, beta, phi = arguments
         partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
         wants_beta = total and bool(wanted & _BETA)
-        results = _C.evaluate(self.likelihood.name, (y, alpha, phi), partials, dtype, total, propto, (x, beta), wants_beta)
+        results = _C.evaluate(
+            self.likelihood.name, (y, alpha, phi), partials, dtype, total, propto, (x, beta), wants_beta
+        )
         if wants_beta and wanted & _PHI:
             results[-2], results[-1] = results[-1], results[-2]
         return results
@@ -96,11 +106,14 @@ class RegressionKernel(Kernel):
             return super().partial_shapes(arguments, wanted, total)
         return [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
 
-    def backward(self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool) -> list[Tensor | None]:
+    def backward(
+        self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
+    ) -> list[Tensor | None]:
         if call.total:
             return super().backward(call, gradient, tensors, partials, direct)
         _, x, alpha, beta, phi = tensors
-        wanted, gradients = call.wanted, dict[int, Tensor | None]()
+        wanted = call.wanted
+        gradients: dict[int, Tensor | None] = {}
         if wanted & _X:
             gradients[_X] = _x_gradient(masked_product(gradient, partials[0]), x, beta)
         if wanted & _BETA and direct:  # one pass for alpha and beta, and the same call for phi
@@ -122,7 +135,9 @@ def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
 def _x_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
     batch = list(range(beta.ndim - 1))
     with _without_autocast(x.device):
-        return torch.tensordot(_summed_to_product(weights, x, beta), _finite_part(beta, weights.dtype), (batch, batch))
+        return torch.tensordot(
+            _summed_to_product(weights, x, beta), _finite_part(beta, weights.dtype), (batch, batch)
+        )
 
 
 def _beta_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:

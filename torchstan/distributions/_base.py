@@ -34,7 +34,7 @@ class KernelDistribution(Distribution):
     _is_expanded = False
     arg_constraints: ClassVar[dict[str, Constraint]]  # type: ignore[misc]
 
-    def __init__(self, given: dict[str, Any], validate_args: bool | None, batch_shape: Sequence[int] | None = None) -> None:
+    def __init__(self, given: dict[str, Any], validate_args: bool | None) -> None:
         shapes = []
         for name, value in given.items():
             if isinstance(value, Tensor):
@@ -44,7 +44,7 @@ class KernelDistribution(Distribution):
                 shapes.append(_NO_DIMS)
         self._given = given
         # Distribution.__init__ sets just these three, but would validate the broadcast parameters.
-        self._batch_shape = torch.Size(broadcast_shape([*given], shapes) if batch_shape is None else batch_shape)
+        self._batch_shape = torch.Size(self._batch_shape_of(shapes))
         self._event_shape = _NO_DIMS
         if validate_args is not None:
             self._validate_args = validate_args
@@ -52,30 +52,43 @@ class KernelDistribution(Distribution):
         if self._validate_args and not is_compiling():
             self._validate_parameters()
 
+    def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        return broadcast_shape([*self._given], shapes)
+
     @classmethod
     @functools.cache
     def _checks(cls) -> dict[str, _validation.Check]:
-        return {name: _validation.check_for(rule, cls._limits.get(name)) for name, rule in cls.arg_constraints.items()}
+        return {
+            name: _validation.check_for(rule, cls._limits.get(name))
+            for name, rule in cls.arg_constraints.items()
+        }
 
     def _validate_parameters(self) -> None:
         checks = self._checks()
         for name, value in self._given.items():
-            faults, bounds = checks[name]
-            if not faults.is_zero(value, *bounds):
+            check, bounds = checks[name]
+            if not check.is_valid(value, *bounds):
                 finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
                 expected = f"{finite} and satisfy the constraint {self.arg_constraints[name]}"
                 raise _validation.refusal(f"parameter {name}", value, self, expected)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Self":
         batch_shape = torch.Size(batch_shape)
-        if broadcast_shape(["the distribution", "batch_shape"], [self.batch_shape, batch_shape]) != batch_shape:
-            raise ValueError(f"cannot expand the batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}")
+        if (
+            broadcast_shape(["the distribution", "batch_shape"], [self.batch_shape, batch_shape])
+            != batch_shape
+        ):
+            raise ValueError(
+                f"cannot expand the batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}"
+            )
         new = type(self).__new__(type(self)) if _instance is None else _instance
         new.__dict__.update(self.__dict__, _batch_shape=batch_shape, _is_expanded=True)
         return new
 
     def __repr__(self) -> str:
-        shown = (f"{name}: {value.shape if shape_of(value) else value}" for name, value in self._given.items())  # type: ignore[union-attr]
+        shown = (
+            f"{name}: {value.shape if shape_of(value) else value}" for name, value in self._given.items()
+        )  # type: ignore[union-attr]
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _validate_sample(self, value: Tensor) -> None:
@@ -83,8 +96,10 @@ class KernelDistribution(Distribution):
             raise ValueError("The value argument to log_prob must be a Tensor")
         if value.shape != self._batch_shape:
             broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
-        if not _validation.outside_integers.is_zero(value, 0.0, self._largest_count()):
-            raise _validation.refusal("value argument", value, self, f"be within the support ({self.support})")
+        if not _validation.check_integers.is_valid(value, 0.0, self._largest_count()):
+            raise _validation.refusal(
+                "value argument", value, self, f"be within the support ({self.support})"
+            )
 
     def _largest_count(self) -> Argument:
         return math.inf
@@ -94,7 +109,9 @@ class KernelDistribution(Distribution):
         if self._validate_args and not is_compiling():
             self._validate_sample(value)
         if self._is_expanded:
-            return value.expand(broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape]))
+            return value.expand(
+                broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
+            )
         return value
 
     def _options(self) -> dict[str, Any]:
@@ -122,5 +139,7 @@ class KernelDistribution(Distribution):
 
     def _draw(self, sampler: Kernel, sample_shape: Sequence[int], *parameters: Tensor) -> Tensor:
         """Draws in float64. Each element's randomness is one key from torch's generator."""
-        keys = torch.randint(2**53, self._extended_shape(torch.Size(sample_shape)), device=self._options()["device"])
+        keys = torch.randint(
+            2**53, self._extended_shape(torch.Size(sample_shape)), device=self._options()["device"]
+        )
         return sampler(keys, *[value.detach() for value in parameters])

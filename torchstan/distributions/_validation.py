@@ -8,10 +8,10 @@ from torch.distributions import constraints
 
 from .._engine import Argument, Kernel
 
-outside_interval = Kernel("outside_interval", "x", "lower", "upper", "allowed")
-outside_integers = Kernel("outside_integers", "n", "lower", "upper")
+check_interval = Kernel("check_interval", "x", "lower", "upper", "allowed")
+check_integers = Kernel("check_integers", "n", "lower", "upper")
 
-# A kernel that counts the elements at fault, and its arguments after them.
+# A kernel that is NaN at an element at fault, and its arguments after the elements.
 Check = tuple[Kernel, tuple[float, ...]]
 
 # Each real constraint as an open interval and one more value that it allows.
@@ -25,11 +25,11 @@ _INTERVALS = {
 def check_for(constraint: constraints.Constraint, limit: float | None) -> Check:
     """The check that an element is finite and meets the constraint, or else equals ``limit``."""
     if constraint.is_discrete:
-        return outside_integers, (constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
+        return check_integers, (constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
     if isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint
     lower, upper, allowed = _INTERVALS[constraint]
-    return outside_interval, (lower, upper, allowed if limit is None else limit)
+    return check_interval, (lower, upper, allowed if limit is None else limit)
 
 
 def refusal(name: str, value: Argument, distribution: object, expected: str) -> ValueError:

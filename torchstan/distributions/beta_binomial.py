@@ -30,8 +30,18 @@ class BetaBinomial(KernelDistribution):
     concentration0 = parameter("concentration0")
     total_count = parameter("total_count")
 
-    def __init__(self, concentration1: Argument, concentration0: Argument, total_count: Argument = 1, validate_args: bool | None = None) -> None:
-        given = {"concentration1": concentration1, "concentration0": concentration0, "total_count": total_count}
+    def __init__(
+        self,
+        concentration1: Argument,
+        concentration0: Argument,
+        total_count: Argument = 1,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = {
+            "concentration1": concentration1,
+            "concentration0": concentration0,
+            "total_count": total_count,
+        }
         super().__init__(given, validate_args)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)

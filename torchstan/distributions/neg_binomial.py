@@ -9,7 +9,8 @@ from torch.distributions import constraints
 
 from .. import functional
 from .._engine import Argument, Kernel
-from .._engine.regression import linear_predictor, regression_shape
+from .._engine.arguments import broadcast_shape
+from .._engine.regression import linear_predictor, product_shape
 from ._base import KernelDistribution, parameter
 
 _sampler = Kernel("neg_binomial_2_log_rng", "key", "log_mu", "phi")
@@ -28,7 +29,9 @@ class _MeanAndPrecision(KernelDistribution):
         return self._log_mean().exp()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._draw(_sampler, sample_shape, self._log_mean(), self._double("phi")).to(self._options()["dtype"])
+        return self._draw(_sampler, sample_shape, self._log_mean(), self._double("phi")).to(
+            self._options()["dtype"]
+        )
 
     @property
     def mean(self) -> Tensor:
@@ -54,7 +57,14 @@ class NegativeBinomial2(_MeanAndPrecision):
     arg_constraints = {"mu": constraints.nonnegative, "log_mu": constraints.real, "phi": constraints.positive}
     _limits = {"log_mu": -math.inf, "phi": math.inf}
 
-    def __init__(self, mu: Argument | None = None, phi: Argument | None = None, *, log_mu: Argument | None = None, validate_args: bool | None = None) -> None:
+    def __init__(
+        self,
+        mu: Argument | None = None,
+        phi: Argument | None = None,
+        *,
+        log_mu: Argument | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
         if phi is None:
             raise ValueError("phi must be given")
         if mu is not None and log_mu is None:
@@ -99,9 +109,14 @@ class NegativeBinomial2LogGLM(_MeanAndPrecision):
 
     alpha = parameter("alpha")
 
-    def __init__(self, x: Tensor, alpha: Argument, beta: Tensor, phi: Argument, validate_args: bool | None = None) -> None:
-        batch_shape = regression_shape(x, beta, alpha=alpha, phi=phi)
-        super().__init__({"x": x, "alpha": alpha, "beta": beta, "phi": phi}, validate_args, batch_shape)
+    def __init__(
+        self, x: Tensor, alpha: Argument, beta: Tensor, phi: Argument, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"x": x, "alpha": alpha, "beta": beta, "phi": phi}, validate_args)
+
+    def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        x, alpha, beta, phi = shapes
+        return broadcast_shape(("x @ beta", "alpha", "phi"), (product_shape(x, beta), alpha, phi))
 
     @property
     def x(self) -> Tensor:

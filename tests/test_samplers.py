@@ -1,0 +1,99 @@
+"""Draws against exact laws from SciPy."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from torchstan.distributions import BetaBinomial, NegativeBinomial2, NegativeBinomial2LogGLM
+
+DRAWS = 200_000
+
+
+def assert_follows(draws, cdf):
+    """A chi-squared test over bins that reach far into both tails."""
+    draws = np.sort(draws.cpu().double().numpy())
+    levels = np.concatenate([[1e-4, 1e-3], np.linspace(0.01, 0.99, 40), [0.999, 0.9999]])
+    edges = np.unique(np.quantile(draws[::7], levels, method="lower"))
+    edges = edges[edges < draws[-1]]
+    observed = np.diff([0, *np.searchsorted(draws, edges, side="right"), len(draws)])
+    expected = np.diff([0, *cdf(edges), 1]) * len(draws)
+    assert len(edges) > 0
+    assert stats.chisquare(observed, expected).pvalue > 1e-4
+
+
+def double(x, device):
+    return torch.tensor(x, dtype=torch.float64, device=device)
+
+
+@pytest.mark.parametrize(
+    ("mu", "phi"), [(0.05, 2.0), (4.0, 0.7), (12.0, 50.0), (3.0, 1e-3), (1e4, 1.0), (1e12, 3.0), (1e9, 1e9)]
+)
+def test_negative_binomial(mu, phi, device):
+    draws = NegativeBinomial2(double(mu, device), phi).sample((DRAWS,))
+    assert_follows(draws, stats.nbinom(phi, phi / (mu + phi)).cdf)
+
+
+@pytest.mark.parametrize("phi", [1e25, math.inf])
+@pytest.mark.parametrize("mu", [0.3, 9.9, 10.0, 300.0])
+def test_poisson_limit(mu, phi, device):
+    assert_follows(NegativeBinomial2(double(mu, device), phi).sample((DRAWS,)), stats.poisson(mu).cdf)
+
+
+def test_a_mean_beyond_int64_keeps_its_spread(device):
+    draws = NegativeBinomial2(double(1e20, device), 1e20).sample((DRAWS,))
+    assert_follows(draws, stats.norm(1e20, math.sqrt(2e20)).cdf)
+
+
+@pytest.mark.parametrize(
+    ("trials", "a", "b"),
+    [(1, 2.0, 3.0), (12, 0.5, 0.7), (500, 30.0, 4.0), (40, 1e-3, 2e-3), (2000, 1e-3, 5.0)],
+)
+def test_beta_binomial(trials, a, b, device):
+    draws = BetaBinomial(double(a, device), b, trials).sample((DRAWS,))
+    assert_follows(draws, stats.betabinom(trials, a, b).cdf)
+
+
+@pytest.mark.parametrize(("trials", "p"), [(19, 0.5), (20, 0.5), (117, 0.8), (10**6, 1e-5), (10**14, 0.3)])
+def test_binomial_limit(trials, p, device):
+    draws = BetaBinomial(double(1e30 * p, device), 1e30 * (1 - p), trials).sample((DRAWS,))
+    assert_follows(draws, stats.binom(trials, p).cdf)
+
+
+def test_vanishing_shapes_put_all_mass_at_the_ends(device):
+    draws = BetaBinomial(double(1e-320, device), 3e-320, 7).sample((DRAWS,))
+    assert draws.unique().tolist() == [0, 7]
+    assert_follows(draws, lambda edges: np.full(len(edges), 0.75))
+
+
+def test_unequal_trials_and_rounding_stay_in_the_support(device):
+    trials = torch.tensor([0, 3, 2**24 + 3], device=device)
+    draws = BetaBinomial(torch.tensor(1.0, device=device), 1e-3, trials).sample((1000,))
+    assert draws.dtype == torch.float32
+    assert draws.amax(0).tolist() == [0, 3, 2**24 + 2]
+
+
+def test_regression(device):
+    x, beta = double([[1.0, 2.0], [0.0, -1.0]], device), double([0.5, 0.25], device)
+    draws = NegativeBinomial2LogGLM(x, 1.0, beta, 2.0).sample((DRAWS,))
+    for column, eta in zip(draws.T, (2.0, 0.75), strict=True):
+        assert_follows(column, stats.nbinom(2, 2 / (2 + math.exp(eta))).cdf)
+
+
+def test_draws_follow_torchs_seed_and_carry_no_gradient(device):
+    distribution = NegativeBinomial2(double(30.0, device).requires_grad_(), 2.0)
+    torch.manual_seed(5)
+    first, second = distribution.sample((50,)), distribution.sample((50,))
+    torch.manual_seed(5)
+    assert torch.equal(distribution.sample((50,)), first)
+    assert not torch.equal(first, second)
+    assert not first.requires_grad
+
+
+def test_sampling_under_vmap(device):
+    draws = torch.vmap(lambda mu: NegativeBinomial2(mu, 2.0).sample(), randomness="different")(
+        double(3.0, device).expand(DRAWS)
+    )
+    assert_follows(draws, stats.nbinom(2, 0.4).cdf)
