@@ -6,14 +6,15 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from torchstan import backends
 
-from .contenders import OURS, PEERS, Run
-from .workloads import Problem, Unavailable, Workload, workloads
+from .contenders import OURS, PEERS, Contender, Run
+from .families import workloads
+from .problem import Problem, Unavailable, Workload
 
 CORES = os.sched_getaffinity(0)
 
@@ -39,26 +40,29 @@ def best_seconds(run: Run, budget: float) -> float:
 
 
 def measure(
-    contenders: Mapping[str, Callable[[Problem], Run]], problem: Problem, budget: float, skipped: set[str]
+    contenders: Mapping[str, Contender], problem: Problem, budget: float, skipped: set[str]
 ) -> dict[str, float]:
-    expected = float(OURS["summed"](problem)())
+    expected = problem.function(*problem.arguments).sum().item()
     seconds = {}
     for name, prepare in contenders.items():
         try:
-            run = prepare(problem)
+            if (run := prepare(problem)) is None:
+                continue
+            value = float(run())
         except Unavailable as reason:
             if (message := f"skipping {name}: {reason}") not in skipped:
                 skipped.add(message)
                 print(message, file=sys.stderr)
             continue
-        if not math.isclose(value := float(run()), expected, rel_tol=1e-3):
+        if not math.isclose(value, expected, rel_tol=1e-3):
             raise SystemExit(f"{name} gives {value} where torchstan gives {expected}")
         seconds[name] = best_seconds(run, budget)
     return seconds
 
 
 def two_thread_gain(problem: Problem, budget: float) -> float:
-    run = OURS["summed"](problem)
+    run = OURS["summed" if problem.reduces else "function"](problem)
+    assert run is not None
     alone = best_seconds(run, budget)
     use_threads(2)
     together = best_seconds(run, budget)
@@ -73,9 +77,11 @@ def cells(
     problem = workload.build()
     ours_seconds = measure({name: OURS[name] for name in ours}, problem, budget, skipped)
     peer_seconds = measure({name: PEERS[name] for name in peers}, problem, budget, skipped)
-    unit, scale = ("µs", 1e6) if workload.is_small else ("ns", 1e9 / problem.data[0].numel())
+    unit, scale = ("µs", 1e6) if workload.is_small else ("ns", 1e9 / problem.elements)
 
     def with_ratio(name: str) -> str:
+        if name not in ours_seconds:
+            return ""
         if workload.is_small:
             rivals = {"class": ["torch validating"], "compiled": ["torch.compile"]}.get(name, ["torch"])
         else:
@@ -101,9 +107,7 @@ def main() -> None:
     options = parser.parse_args()
 
     use_threads(1)
-    print(
-        f"torch {torch.__version__}, {backends.instruction_set()}, one thread. ns are per element, µs per call."
-    )
+    print(f"torch {torch.__version__}, {backends.instruction_set()}, one thread; ns an element, µs a call.")
     print("In brackets: speed over the fastest peer; for µs rows, over torch or Pyro used the same way.\n")
     header = ["work", "unit", *options.ours, *options.peers, "2 threads"]
     print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")

@@ -1,119 +1,75 @@
-"""Each way to compute a problem's log likelihood and gradient, as a function that returns the value."""
+"""Each way to compute a problem's value and gradient, as a function that returns the value."""
 
-import importlib
+import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, SupportsFloat
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from torchstan import distributions, functional
-
+from .problem import JAX, JNP, Problem
 from .stan import stan_math
-from .workloads import Problem, Unavailable
 
 Run = Callable[[], SupportsFloat]
-LogLikelihood = Callable[..., Tensor]
+Contender = Callable[[Problem], Run | None]
 
 
-def _require(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise Unavailable(f"{error.name} is not installed (`make bench` installs it)") from error
+def _torch_run(
+    form: Callable[..., Tensor] | None, problem: Problem, validate: bool = False, compiled: bool = False
+) -> Run | None:
+    if form is None:
+        return None
+    arguments, parameters = problem.arguments, problem.parameters
 
+    def total(*arguments: Tensor) -> Tensor:
+        terms = form(*arguments)
+        return terms.sum() if terms.ndim else terms
 
-def _with_gradient(log_likelihood: LogLikelihood, problem: Problem) -> Run:
-    arguments, parameters = problem.data + problem.parameters, problem.parameters
+    torch.compiler.reset()
+    function = torch.compile(total, fullgraph=True, dynamic=False) if compiled else total
+    total(*arguments)  # any import happens outside the graph
+    Distribution.set_default_validate_args(validate)  # not every class passes the argument on to its parts
 
     def run() -> Tensor:
-        total = log_likelihood(*arguments)
-        torch.autograd.grad(total, parameters)
-        return total.detach()
+        value = function(*arguments)
+        if parameters:
+            torch.autograd.grad(value, parameters)
+        return value.detach()
 
     return run
 
 
-def _compiled(log_likelihood: LogLikelihood, problem: Problem) -> Run:
-    torch.compiler.reset()
-    return _with_gradient(torch.compile(log_likelihood, fullgraph=True, dynamic=False), problem)
+def _summed(problem: Problem) -> Callable[..., Tensor] | None:
+    return functools.partial(problem.function, reduction="sum") if problem.reduces else None
 
 
-def _our_function(family: str, reduction: str) -> LogLikelihood:
-    lpmf = getattr(functional, "neg_binomial_2_log_glm_lpmf" if family == "glm" else f"{family}_lpmf")
-    if reduction == "sum":
-        return lambda *arguments: lpmf(*arguments, reduction="sum")
-    return lambda *arguments: lpmf(*arguments).sum()
+def _jax(problem: Problem) -> Run | None:
+    if (form := problem.with_jax) is None:
+        return None
+    JAX.config.update("jax_enable_x64", problem.arguments[-1].dtype is torch.float64)
 
+    def total(parameters: Any, data: Any) -> Any:
+        return form(*data, *parameters).sum()
 
-_OUR_CLASSES: dict[str, LogLikelihood] = {
-    "neg_binomial_2": lambda n, mu, phi: distributions.NegativeBinomial2(mu, phi).log_prob(n).sum(),
-    "neg_binomial_2_log": lambda n, eta, phi: (
-        distributions.NegativeBinomial2(log_mu=eta, phi=phi).log_prob(n).sum()
-    ),
-    "beta_binomial": lambda n, trials, a, b: distributions.BetaBinomial(a, b, trials).log_prob(n).sum(),
-    "glm": lambda y, *parameters: distributions.NegativeBinomial2LogGLM(*parameters).log_prob(y).sum(),
-}
-
-
-def _our_class(family: str) -> LogLikelihood:
-    Distribution.set_default_validate_args(True)
-    return _OUR_CLASSES[family]
-
-
-def _torch_class(family: str, validate: bool) -> LogLikelihood:
-    Distribution.set_default_validate_args(validate)  # Pyro's class does not pass the argument on to its Beta
-    if family == "beta_binomial":
-        pyro_class = _require("pyro.distributions").BetaBinomial
-        return lambda n, trials, a, b: pyro_class(a, b, trials).log_prob(n).sum()
-
-    def by_log_mean(n: Tensor, eta: Tensor, phi: Tensor) -> Tensor:
-        law = torch.distributions.NegativeBinomial(phi, logits=eta - phi.log())
-        return law.log_prob(n).sum()  # type: ignore[no-any-return]
-
-    forms: dict[str, LogLikelihood] = {
-        "neg_binomial_2": lambda n, mu, phi: by_log_mean(n, mu.log(), phi),
-        "neg_binomial_2_log": by_log_mean,
-        "glm": lambda y, x, alpha, beta, phi: by_log_mean(y, alpha + x @ beta, phi),
-    }
-    return forms[family]
-
-
-def _jax(problem: Problem) -> Run:
-    jax, laws = _require("jax"), _require("numpyro.distributions")
-    jax.config.update("jax_enable_x64", problem.parameters[0].dtype is torch.float64)
-    exp = jax.numpy.exp
-    forms: dict[str, Callable[..., Any]] = {
-        "neg_binomial_2": laws.NegativeBinomial2,
-        "neg_binomial_2_log": lambda eta, phi: laws.NegativeBinomial2(exp(eta), phi),
-        "beta_binomial": lambda trials, a, b: laws.BetaBinomial(a, b, trials),
-        "glm": lambda x, alpha, beta, phi: laws.NegativeBinomial2(exp(alpha + x @ beta), phi),
-    }
-
-    @jax.jit  # type: ignore[untyped-decorator]
-    @jax.value_and_grad  # type: ignore[untyped-decorator]
-    def value_and_gradient(parameters: Any, data: Any) -> Any:
-        return forms[problem.family](*data[1:], *parameters).log_prob(data[0]).sum()
-
+    function = JAX.jit(JAX.value_and_grad(total))
     arguments = [
-        [jax.numpy.array(x.detach().numpy()) for x in group] for group in (problem.parameters, problem.data)
+        [JNP.array(x.detach().numpy()) for x in group] for group in (problem.parameters, problem.data)
     ]
-    return lambda: jax.block_until_ready(value_and_gradient(*arguments))[0]
+    return lambda: JAX.block_until_ready(function(*arguments))[0]
 
 
-OURS: dict[str, Callable[[Problem], Run]] = {
-    "summed": lambda problem: _with_gradient(_our_function(problem.family, "sum"), problem),
-    "function": lambda problem: _with_gradient(_our_function(problem.family, "none"), problem),
-    "class": lambda problem: _with_gradient(_our_class(problem.family), problem),
-    "compiled": lambda problem: _compiled(_our_function(problem.family, "sum"), problem),
+OURS: dict[str, Contender] = {
+    "summed": lambda problem: _torch_run(_summed(problem), problem),
+    "function": lambda problem: _torch_run(problem.function, problem),
+    "class": lambda problem: _torch_run(problem.with_class, problem, validate=True),
+    "compiled": lambda problem: _torch_run(_summed(problem) or problem.function, problem, compiled=True),
 }
 
-PEERS: dict[str, Callable[[Problem], Run]] = {
-    "torch": lambda problem: _with_gradient(_torch_class(problem.family, validate=False), problem),
-    "torch validating": lambda problem: _with_gradient(_torch_class(problem.family, validate=True), problem),
-    "torch.compile": lambda problem: _compiled(_torch_class(problem.family, validate=False), problem),
+PEERS: dict[str, Contender] = {
+    "torch": lambda problem: _torch_run(problem.with_torch, problem),
+    "torch validating": lambda problem: _torch_run(problem.with_torch, problem, validate=True),
+    "torch.compile": lambda problem: _torch_run(problem.with_torch, problem, compiled=True),
     "JAX": _jax,
-    "Stan": stan_math,
+    "Stan": lambda problem: stan_math(problem.with_stan, problem) if problem.with_stan else None,
 }

@@ -7,52 +7,35 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-from torch import Tensor
+from .problem import Problem, Stan, Unavailable
 
-from .workloads import Problem, Unavailable
-
-SOURCE = Path(__file__).with_name("stan_peer.cpp")
-LIBRARY = SOURCE.parent.parent / "build" / "stan_peer.so"
+BENCH = Path(__file__).parent
+FLAGS = "-std=c++17 -O3 -march=native -w -shared -fPIC -D_REENTRANT -DTBB_INTERFACE_NEW -DNDEBUG"
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
+def _library(name: str) -> ctypes.CDLL:
     if "CMDSTAN" not in os.environ:
         raise Unavailable("set CMDSTAN to the cmdstan directory of conda-forge's package")
     cmdstan = Path(os.environ["CMDSTAN"])
-    math, prefix = cmdstan / "stan/lib/stan_math", cmdstan.parent.parent
-    if not LIBRARY.exists() or LIBRARY.stat().st_mtime < SOURCE.stat().st_mtime:
-        bundled = [next(math.glob(f"lib/{name}_*")) for name in ("eigen", "boost", "sundials")]
-        includes = [f"-I{path}" for path in (math, *bundled[:2], bundled[2] / "include", prefix / "include")]
-        flags = (
-            "-std=c++17 -O3 -march=native -w -shared -fPIC -D_REENTRANT -DTBB_INTERFACE_NEW -DNDEBUG".split()
-        )  # noqa: SIM905
-        LIBRARY.parent.mkdir(exist_ok=True)
-        subprocess.run(["c++", *flags, *includes, SOURCE, "-o", LIBRARY], check=True)
-    return ctypes.CDLL(str(LIBRARY))
+    source, library = BENCH / "families" / name, BENCH.parent / "build" / f"stan_{name}.so"
+    if not library.exists() or library.stat().st_mtime < source.stat().st_mtime:
+        math = cmdstan / "stan/lib/stan_math"
+        eigen, boost, sundials = (next(math.glob(f"lib/{part}_*")) for part in ("eigen", "boost", "sundials"))
+        includes = [math, eigen, boost, sundials / "include", cmdstan.parent.parent / "include"]
+        library.parent.mkdir(exist_ok=True)
+        subprocess.run(
+            ["c++", *FLAGS.split(), *(f"-I{path}" for path in includes), source, "-o", library], check=True
+        )
+    return ctypes.CDLL(str(library))
 
 
-def _send(function: Callable[..., None], *arguments: Tensor | int) -> None:
-    function(
-        *[ctypes.c_void_p(x.data_ptr()) if isinstance(x, Tensor) else ctypes.c_long(x) for x in arguments]
-    )
-
-
-def stan_math(problem: Problem) -> Callable[[], float]:
+def stan_math(peer: Stan, problem: Problem) -> Callable[[], float]:
     """Always in double, the only precision that Stan has."""
-    library = _library()
-    parameters = [x.detach().double() for x in problem.parameters]
-    outcomes = problem.data[0].int()
-    trials = problem.data[1].int() if problem.family == "beta_binomial" else outcomes
-    _send(library.set_counts, outcomes, trials, outcomes.numel())
-    if problem.family == "glm":
-        x, (alpha, beta, phi) = problem.data[1], parameters
-        _send(library.set_design, x.double().T.contiguous(), *x.shape)
-        first, second = beta, torch.stack([alpha, phi])
-    else:
-        first, second = (x.expand(outcomes.shape).contiguous() for x in parameters)
-    _send(library.set_parameters, first, first.numel(), second, second.numel())
-    function = getattr(library, problem.family)
+    library = _library(peer.source)
+    for slot, array in enumerate(peer.arrays(*(x.detach().double() for x in problem.arguments))):
+        flat = array.contiguous()
+        library.set_array(ctypes.c_long(slot), ctypes.c_void_p(flat.data_ptr()), ctypes.c_long(flat.numel()))
+    function = library[peer.function]
     function.restype = ctypes.c_double
-    return function  # type: ignore[no-any-return]
+    return function

@@ -59,7 +59,7 @@ class Op:
 
     @property
     def is_density(self):
-        return self.function.__module__ == functional.__name__
+        return self.function.__module__.startswith(functional.__name__)
 
     def sample(self, shape, device="cpu", dtype=torch.float64, requires_grad=False, seed=0):
         """Everyday arguments, each of the given shape."""

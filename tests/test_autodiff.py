@@ -1,4 +1,4 @@
-"""Every op under every way that torch differentiates, batches, compiles or records, against the textbook formula."""
+"""Every op against its textbook formula, however torch differentiates, batches, compiles or records it."""
 
 import functools
 import itertools
@@ -98,9 +98,9 @@ def test_vmap_over_each_argument_alone_and_with_gradients(case):
         leaves = [x.clone().requires_grad_() for x in reals]
         case.agree(lambda f, dims=dims, leaves=leaves: value_and_gradient(func.vmap(f, dims), leaves))
         case.agree(
-            lambda f, dims=dims, reals=reals: func.vmap(func.grad(lambda *x: f(*x).sum(), case.every), dims)(
-                *reals
-            )
+            lambda f, dims=dims, reals=reals: func.vmap(
+                func.grad(lambda *inner: f(*inner).sum(), case.every), dims
+            )(*reals)
         )
 
 

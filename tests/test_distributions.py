@@ -112,13 +112,13 @@ def test_built_and_scored_inside_compile_vmap_and_a_trace(law):
 
     torch.compiler.reset()
     given, expected = law.parameters[name], law.textbook(n)
-    torch.testing.assert_close(torch.compile(score, fullgraph=True, backend="aot_eager")(given), expected)
     torch.testing.assert_close(torch.vmap(score)(given[None])[0], expected)
     with pytest.warns(torch.jit.TracerWarning):  # of validation, as with torch's classes
         traced = torch.jit.trace(score, given * 2)
     torch.testing.assert_close(traced(given), expected)
     with pytest.raises(ValueError, match=name):
         torch.vmap(score)(given[None] * nan)
+    torch.testing.assert_close(torch.compile(score, fullgraph=True, backend="aot_eager")(given), expected)
 
 
 def test_an_invalid_parameter_is_named(law):

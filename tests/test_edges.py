@@ -289,16 +289,10 @@ def test_a_refusal_names_the_argument(arguments, options, error, message):
         functional.neg_binomial_2_lpmf(*arguments, **options)
 
 
-def test_a_tensor_whose_memory_was_freed_is_refused():
-    mu = torch.ones(1000)
-    mu.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="memory"):
-        neg_binomial_2_lpmf(1, mu, 1.0)
-
-
-def test_a_tensor_whose_memory_was_cut_short_is_refused():
-    mu = torch.ones(1000)
-    mu.untyped_storage().resize_(16)
+@pytest.mark.parametrize(("start", "size"), [(0, 0), (10, 0), (10, 3996)])
+def test_a_tensor_whose_memory_was_freed_or_cut_short_is_refused(start, size):
+    mu = torch.ones(1000)[start:]
+    mu.untyped_storage().resize_(size)
     with pytest.raises(ValueError, match="memory"):
         neg_binomial_2_lpmf(1, mu, 1.0)
 

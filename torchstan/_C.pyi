@@ -7,7 +7,7 @@ def supported_x86_sets() -> list[str]:
     """Those of ``avx512`` and ``avx2`` that this machine can run, the widest first."""
 
 def use_cpu_backend(path: str) -> None: ...
-def cpu_runs_regressions() -> bool: ...
+def cpu_backend_is_simd() -> bool: ...
 def count_arguments(op: str) -> int:
     """How many of an op's arguments, from the first, are counts."""
 
@@ -29,6 +29,11 @@ def evaluate(
     With ``total`` the value is summed, and each partial is summed to its argument's shape. A ``design``
     ``(x, beta)`` adds ``x @ beta`` to the second argument, and the total's partial in beta to the list.
     """
+
+def evaluate_rows(
+    op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype, propto: bool
+) -> list[Tensor]:
+    """Like ``evaluate``, but the value alone is summed, and along the last dimension, which it keeps."""
 
 def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     """The lower triangle of each element's Hessian in the real arguments, row by row."""

@@ -18,7 +18,7 @@ struct Signature {
 class Backend {
  public:
   virtual Signature signature(std::string_view op) const = 0;
-  virtual bool runs_regressions() const = 0;
+  virtual bool is_simd() const = 0;  // only such a backend takes a job's regression and found_invalid
   virtual size_t workspace_bytes(const Job& job) const = 0;
   virtual void run(const Job& job) const = 0;
 

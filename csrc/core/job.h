@@ -67,7 +67,7 @@ struct Job {
   Operand inputs[kMaxInputs], outputs[kMaxOutputs];
   const Regression* regression = nullptr;
 
-  std::atomic<bool>* found_invalid = nullptr;  // if given, a CPU backend sets it at an invalid element
+  std::atomic<bool>* found_invalid = nullptr;  // if given, set at an invalid element
 
   int threads = 1;
   int device = 0;

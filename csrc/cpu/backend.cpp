@@ -36,7 +36,7 @@ void run_job(const Job& job, const Kernels& kernels) {
 
 class CpuBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Kernels>(op).signature; }
-  bool runs_regressions() const override { return true; }
+  bool is_simd() const override { return true; }
   size_t workspace_bytes(const Job&) const override { return 0; }
   void run(const Job& job) const override {
     const Kernels& kernels = find_op<Kernels>(job.op);

@@ -6,7 +6,7 @@ namespace {
 
 class CudaBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Launchers>(op).signature; }
-  bool runs_regressions() const override { return false; }
+  bool is_simd() const override { return false; }
 
   // The passes follow each other on one stream, so they share it.
   size_t workspace_bytes(const Job& job) const override {

@@ -40,12 +40,11 @@ class Launcher {
     signature_ = backend_->signature(op);
     if (int(inputs_.size()) != signature_.counts + signature_.reals)
       throw py::type_error("wrong number of arguments");
-    if (design_ && !backend_->runs_regressions())
-      throw py::value_error("this backend has no fused regression");
+    if (design_ && !backend_->is_simd()) throw py::value_error("this backend has no fused regression");
   }
 
   const Signature& signature() const { return signature_; }
-  bool is_on_cpu() const { return !device_; }
+  bool is_simd() const { return backend_->is_simd(); }
   const View& input(int i) const { return inputs_[i]; }
 
   // Outputs of the job's shape, summed to that of a tensor, and of a grand total.
@@ -59,6 +58,13 @@ class Launcher {
   }
   View allocate_total(DType dtype) const {
     return allocate_like(inputs_.back().shape.empty() ? inputs_.back() : View(), dtype);
+  }
+
+  View allocate_row_totals(DType dtype) const {
+    if (shape_.empty()) throw py::value_error("the arguments have no dimension to sum along");
+    Shape rows = shape_;
+    rows.back() = 1;
+    return View(rows, dtype, device_, {});
   }
 
   // Has the regression sum x' (an output) into a new tensor of beta's shape.

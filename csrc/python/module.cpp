@@ -11,14 +11,14 @@ std::vector<View> views_of(const py::sequence& arguments) {
   const py::tuple items(arguments);
   std::vector<View> views;
   views.reserve(items.size());
-  for (const py::handle argument : items) views.emplace_back(argument);
+  for (const py::handle argument : items) views.push_back(View(argument).within_storage());
   return views;
 }
 
 std::optional<Design> design_of(const py::object& x_and_beta, int added_to_input) {
   if (x_and_beta.is_none()) return std::nullopt;
   const py::tuple pair(x_and_beta);
-  return Design{View(pair[0]), View(pair[1]), added_to_input, -1, {}};
+  return Design{View(pair[0]).within_storage(), View(pair[1]).within_storage(), added_to_input, -1, {}};
 }
 
 py::list tensors_of(const std::vector<View>& views) {
@@ -47,16 +47,19 @@ bool has_memory(py::handle tensor) {
   return PyLong_AsVoidPtr(owned(address).ptr()) != nullptr;
 }
 
+bool is_plain(py::handle tensor) {
+  const Torch& t = torch();
+  const py::handle type = py::type::handle_of(tensor);
+  return (type.is(t.tensor_type) || type.is(t.parameter_type)) && has_memory(tensor) &&
+         t.find_dtype(attribute(tensor, t.dtype)) && call(tensor, t.is_neg).ptr() == Py_False;
+}
+
 int inspect(const py::sequence& arguments) {
   const Torch& t = torch();
   int requiring_grad = 0, bit = 1;
   for (const py::handle argument : py::tuple(arguments)) {
     if (!is_number(argument)) {
-      const py::handle type = py::type::handle_of(argument);
-      const bool plain = (type.is(t.tensor_type) || type.is(t.parameter_type)) && has_memory(argument) &&
-                         t.find_dtype(attribute(argument, t.dtype)) &&
-                         call(argument, t.is_neg).ptr() == Py_False;
-      if (!plain) return -1;
+      if (!is_plain(argument)) return -1;
       if (attribute(argument, t.requires_grad).ptr() == Py_True) requiring_grad |= bit;
     }
     bit <<= 1;
@@ -81,6 +84,19 @@ py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned w
   if (wants_beta && !design.is_none()) tensors.append(launcher.pull_back(1 + kPredictor - counts, working));
   launcher.run(outputs, {1, 0, propto}, working == DType::kFloat32);
   return tensors;
+}
+
+py::list evaluate_rows(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype,
+                       bool propto) {
+  const Launcher launcher(op, views_of(arguments));
+  const DType result = floating_dtype(dtype), working = working_dtype(result);
+  std::vector<View> outputs(1 + launcher.signature().reals);
+  outputs[0] = launcher.allocate_row_totals(result);
+  for (size_t k = 1; k < outputs.size(); ++k) {
+    if ((wanted >> (k - 1)) & 1) outputs[k] = launcher.allocate(working);
+  }
+  launcher.run(outputs, {1, 0, propto}, working == DType::kFloat32);
+  return tensors_of(outputs);
 }
 
 py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype) {
@@ -125,9 +141,12 @@ py::list chain_rule(py::handle gradient, const py::sequence& partials, const py:
 }
 
 std::optional<bool> is_valid(std::string_view op, const py::sequence& arguments) {
-  if (inspect(arguments) < 0) return std::nullopt;
+  for (const py::handle argument : py::tuple(arguments)) {
+    if (!is_number(argument) && !(is_plain(argument) && attribute(argument, torch().is_cpu).ptr() == Py_True))
+      return std::nullopt;
+  }
   const Launcher launcher(op, views_of(arguments));
-  if (!launcher.is_on_cpu()) return std::nullopt;
+  if (!launcher.is_simd()) return std::nullopt;
   std::atomic<bool> found_invalid = false;
   launcher.run({}, {}, launcher.input(0).dtype != DType::kFloat64, &found_invalid);
   return !found_invalid;
@@ -141,10 +160,11 @@ PYBIND11_MODULE(_C, module) {
   torch();
   module.def("supported_x86_sets", supported_x86_sets);
   module.def("use_cpu_backend", [](const std::string& path) { cpu_backend = load_backend(path); });
-  module.def("cpu_runs_regressions", [] { return backend_for({}).runs_regressions(); });
+  module.def("cpu_backend_is_simd", [] { return backend_for({}).is_simd(); });
   module.def("count_arguments", [](std::string_view op) { return backend_for({}).signature(op).counts; });
   module.def("inspect", inspect);
   module.def("evaluate", evaluate);
+  module.def("evaluate_rows", evaluate_rows);
   module.def("hessian", hessian);
   module.def("chain_rule", chain_rule);
   module.def("is_valid", is_valid);

@@ -31,8 +31,9 @@ struct Torch {
   py::object cpu = module.attr("device")("cpu");
   py::object empty_keywords = py::make_tuple(name("dtype"), name("device"));
   py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"),
-             is_cpu = name("is_cpu"), is_neg = name("is_neg"), numel = name("numel"),
-             requires_grad = name("requires_grad"), shape = name("shape"), stride = name("stride");
+             is_cpu = name("is_cpu"), is_neg = name("is_neg"), requires_grad = name("requires_grad"),
+             shape = name("shape"), stride = name("stride"), storage_offset = name("storage_offset"),
+             untyped_storage = name("untyped_storage"), nbytes = name("nbytes");
   std::vector<std::pair<py::object, DType>> dtypes;
 
   Torch() {
@@ -108,8 +109,7 @@ struct View {
     shape = read_integers(attribute(tensor, t.shape));
     if (!shape.empty()) strides = read_integers(call(tensor, t.stride));
     data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
-    if (!data && !shape.has_no_elements())
-      throw py::value_error("a tensor has no memory behind its elements");
+    if (!data && !shape.has_no_elements()) throw py::value_error(kNoMemory);
   }
 
   // A new contiguous tensor. If `model` is just like it, empty_like makes it in half the time.
@@ -131,6 +131,19 @@ struct View {
     if (!device) ask_for_huge_pages(elements * element_size(dtype));
   }
 
+  // For tensors from users, whose storage may have been freed or cut short, as sharded training does.
+  View&& within_storage() && {
+    if (!data || shape.has_no_elements()) return std::move(*this);
+    const Torch& t = torch();
+    int64_t last = PyLong_AsLongLong(call(tensor, t.storage_offset).ptr());
+    for (size_t dim = 0; dim < shape.size(); ++dim) last += (shape[dim] - 1) * strides[dim];
+    if (last >=
+        PyLong_AsLongLong(call(call(tensor, t.untyped_storage), t.nbytes).ptr()) / element_size(dtype)) {
+      throw py::value_error(kNoMemory);
+    }
+    return std::move(*this);
+  }
+
   // The elements at index 0 of the last dimension, with or without that dimension.
   View first_column(bool keep_dim) const {
     View column = *this;
@@ -140,6 +153,8 @@ struct View {
   }
 
  private:
+  static constexpr const char* kNoMemory = "a tensor has no memory behind some of its elements";
+
   // Faulting in fresh memory 4 kB at a time takes longer than any kernel does to fill it.
   void ask_for_huge_pages([[maybe_unused]] uintptr_t bytes) const {
 #ifdef MADV_HUGEPAGE

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from . import operators
+from . import modes, operators
 
 _F = TypeVar("_F", bound=type[Function])
 
@@ -42,7 +42,9 @@ def _weighted_sum(dtype: torch.dtype, pairs: Iterable[tuple[Tensor | None, Tenso
     flat = [
         x for weight, factor in pairs if weight is not None and factor is not None for x in (weight, factor)
     ]
-    return _WeightedSum.apply(dtype, *flat) if flat else None
+    if not flat:
+        return None
+    return (_WeightedSum.forward if modes.is_last_derivative() else _WeightedSum.apply)(dtype, *flat)
 
 
 @_with_signature
@@ -51,7 +53,7 @@ class _WeightedSum(Function):
 
     @staticmethod
     def forward(dtype: torch.dtype, *flat: Tensor) -> Tensor:
-        first, *others = map(masked_product, flat[::2], flat[1::2])
+        first, *others = (torch.where(w == 0, 0, w * f) for w, f in zip(flat[::2], flat[1::2], strict=True))
         return sum(others, first).to(dtype)
 
     @staticmethod
@@ -125,13 +127,18 @@ class ValueAndPartials(Function):
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.set_materialize_grads(False)
         ctx.op, ctx.dtype, _, *arguments = inputs
+        ctx.hessian = None
         ctx.arity, ctx.counts = len(arguments), operators.KERNELS[ctx.op].counts
         ctx.save_for_backward(*arguments, *output[1:])
         ctx.save_for_forward(*arguments, *output[1:])
 
     @staticmethod
     def _hessian_rows(ctx: Any, arguments: Sequence[Tensor]) -> list[list[Tensor]]:
-        lower = _Hessian.apply(ctx.op, ctx.dtype, *arguments)
+        if not modes.is_last_derivative():
+            lower = _Hessian.apply(ctx.op, ctx.dtype, *arguments)
+        else:  # a Hessian by rows comes back here once for each
+            lower = ctx.hessian or _Hessian.forward(ctx.op, ctx.dtype, *arguments)
+            ctx.hessian = lower if modes.keeps_graph() else None
         reals = range(ctx.arity - ctx.counts)
         return [[lower[max(i, j) * (max(i, j) + 1) // 2 + min(i, j)] for j in reals] for i in reals]
 
@@ -146,7 +153,8 @@ class ValueAndPartials(Function):
                 rows, ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity]), strict=True
             ):
                 row += second
-        return (None,) * (3 + ctx.counts) + tuple(
+        unused: tuple[Any, ...] = (None,) * (3 + ctx.counts)
+        return unused + tuple(
             _weighted_sum(ctx.dtype, zip(gradients, row, strict=False)) if need else None
             for row, need in zip(rows, needed[ctx.counts :], strict=True)
         )

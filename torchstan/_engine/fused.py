@@ -30,9 +30,10 @@ class Call:
         """The value and the partials that the kernel keeps for backward."""
         if self.direct:
             return self.kernel.evaluate(arguments, self.wanted, self.dtype, self.total, self.propto)
-        return operators.evaluate(
+        results: list[Tensor] = operators.evaluate(
             self.kernel.name, arguments, self.wanted, self.dtype, self.total, self.propto
-        )  # type: ignore[no-any-return]
+        )
+        return results
 
 
 def chain_rule(
@@ -80,7 +81,7 @@ def _differentiable_gradients(
     call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """For ``create_graph``: the saved partials are constants, so take the gradients by the general route."""
-    # A view of its own keeps each argument's gradient apart where two are one tensor, or one comes from another.
+    # Views keep the gradients apart where two arguments are one tensor, or one comes from another.
     arguments = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
     needed = [bool(call.wanted >> i & 1) for i in range(len(arguments))]
     value = call.kernel.generally(arguments, call.dtype, call.total, call.propto)

@@ -50,17 +50,10 @@ class Kernel:
         self.check(arguments)  # says which argument it was
         raise refusal
 
-    def is_valid(self, *arguments: Argument) -> bool:
-        """Whether no element is NaN, across any ``vmap`` too. On the CPU it writes nothing."""
-        if modes.is_unobserved(arguments) and (verdict := _C.is_valid(self.name, arguments)) is not None:
-            return verdict
-        total = self(*[x.detach() if isinstance(x, Tensor) else x for x in arguments], reduction="sum")
-        return modes.is_all_true(~total.isnan())
-
     def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
         arguments = tuple([check_type(name, x) for name, x in zip(self.names, given, strict=True)])
         check_devices(self.names, arguments)
-        if not torch.jit.is_tracing():  # which would warn at each size that is compared
+        if torch.compiler.is_compiling() or not modes.is_tracing():  # the tracer warns at each size
             self.result_shape(arguments)
         return arguments
 

@@ -1,6 +1,7 @@
 """What torch is doing around a call. The only place that uses torch's private interface."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,8 +12,8 @@ from .. import _C
 
 _transforms_active = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_tracing = torch._C._is_tracing
 
+is_tracing: Callable[[], bool] = torch._C._is_tracing
 keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 
 
@@ -22,8 +23,18 @@ def is_transformed() -> bool:
 
 
 def is_unobserved(arguments: Sequence[object]) -> bool:
-    """Whether no transform, tracer or mode is watching, which would take a direct kernel call for a constant."""
-    return not (is_transformed() or _dispatch_modes() or _is_tracing() or has_torch_function(arguments))
+    """Whether no transform, tracer or mode is watching, to take a direct kernel call for a constant."""
+    return not (is_transformed() or _dispatch_modes() or is_tracing() or has_torch_function(arguments))
+
+
+def is_recorded() -> bool:
+    """Whether the operators are being recorded, to run again on other data."""
+    return _dispatch_modes() > 0 or is_tracing()
+
+
+def is_last_derivative() -> bool:
+    """Whether nothing can differentiate what is computed now."""
+    return not (torch.is_grad_enabled() or is_transformed())
 
 
 def is_plain(arguments: Sequence[object]) -> bool:
@@ -44,7 +55,7 @@ def is_all_true(mask: Tensor) -> bool:
 def below_functionalize(
     function: Callable[[Sequence[Tensor]], Tensor], arguments: Sequence[Tensor]
 ) -> Tensor:
-    """Calls a pure function past an innermost ``torch.func.functionalize``, which refuses any autograd.Function."""
+    """Calls a pure function past an innermost ``functionalize``, which refuses any autograd.Function."""
     innermost = torch._C._functorch.peek_interpreter_stack()
     if innermost is None or innermost.key() != torch._C._functorch.TransformType.Functionalize:
         return function(arguments)
@@ -52,7 +63,7 @@ def below_functionalize(
     from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 
     transform = FunctorchFunctionalizeAPI(FunctionalizeInterpreter(innermost))
-    unwrapped = transform.unwrap_tensors(tuple(arguments))
+    unwrapped: Any = transform.unwrap_tensors(tuple(arguments))
     with transform.redispatch_to_next():
         result = below_functionalize(function, unwrapped)
     return transform.wrap_tensors((result,))[0]  # type: ignore[no-any-return]

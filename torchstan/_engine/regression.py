@@ -1,6 +1,7 @@
 """An elementwise op whose second argument is the linear predictor ``alpha + x @ beta``."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,13 @@ def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager
     return contextlib.nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
+def _is_known_finite(tensor: Tensor) -> bool:
+    """Looks only where that is cheap and safe: at plain CPU tensors, with nothing recording."""
+    return not modes.is_recorded() and bool(
+        _C.is_valid("check_interval", (tensor, -math.inf, math.inf, math.nan))
+    )
+
+
 def _finite_part(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(tensor.isfinite(), tensor, 0).to(dtype)
 
@@ -33,10 +41,14 @@ def _poison(tensor: Tensor) -> Tensor:
 
 
 def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype) -> Tensor:
-    """``alpha + x @ beta`` by torch. NaN stays out of the product, so that a masked row spoils no gradient."""
+    """``alpha + x @ beta`` by torch. NaN stays out of the product, so a masked row spoils no gradient."""
+    offset = alpha
+    if not _is_known_finite(beta):
+        beta, offset = _finite_part(beta, dtype), _poison(beta).unsqueeze(-1) + offset.to(dtype)
+    if not _is_known_finite(x):
+        x, offset = _finite_part(x, dtype), _poison(x) + offset.to(dtype)
     with _without_autocast(x.device):
-        product = _finite_part(beta, dtype) @ _finite_part(x, dtype).mT
-    return (product + _poison(x) + _poison(beta).unsqueeze(-1) + alpha).to(dtype)
+        return (beta.to(dtype) @ x.to(dtype).mT + offset).to(dtype)
 
 
 def product_shape(design: tuple[int, ...], coefficients: tuple[int, ...]) -> tuple[int, ...]:
@@ -61,7 +73,7 @@ class RegressionKernel(Kernel):
 
     @staticmethod
     def _fuses(x: Argument) -> bool:
-        return isinstance(x, Tensor) and x.is_cpu and _C.cpu_runs_regressions()
+        return isinstance(x, Tensor) and x.is_cpu and _C.cpu_backend_is_simd()
 
     def is_direct(self, arguments: Sequence[Argument]) -> bool:
         x = arguments[1]
@@ -90,7 +102,7 @@ class RegressionKernel(Kernel):
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
     ) -> list[Tensor]:
-        """A total's partials are those of each wanted argument; each row's are in the predictor and in phi."""
+        """A total has a partial in each wanted argument; each row has one in the predictor and in phi."""
         y, x, alpha, beta, phi = arguments
         partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
         wants_beta = total and bool(wanted & _BETA)
@@ -135,9 +147,10 @@ def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
 def _x_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
     batch = list(range(beta.ndim - 1))
     with _without_autocast(x.device):
-        return torch.tensordot(
+        gradient: Tensor = torch.tensordot(
             _summed_to_product(weights, x, beta), _finite_part(beta, weights.dtype), (batch, batch)
         )
+    return gradient
 
 
 def _beta_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:

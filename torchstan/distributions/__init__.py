@@ -1,6 +1,4 @@
 """Subclasses of ``torch.distributions.Distribution`` whose ``log_prob`` is one fused kernel."""
 
-from .beta_binomial import BetaBinomial
-from .neg_binomial import NegativeBinomial2, NegativeBinomial2LogGLM
-
-__all__ = ["BetaBinomial", "NegativeBinomial2", "NegativeBinomial2LogGLM"]
+from .beta_binomial import *
+from .neg_binomial import *

@@ -1,7 +1,6 @@
 """What every distribution shares: parameters kept as given, validation, ``expand`` and sampling."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,8 +10,9 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint
 
-from .._engine import Argument, Kernel
+from .._engine import Kernel
 from .._engine.arguments import broadcast_shape, check_type, device_of, promoted_dtype, shape_of
+from .._engine.modes import is_unobserved
 from . import _validation
 
 if TYPE_CHECKING:
@@ -26,15 +26,25 @@ def parameter(name: str) -> Any:
     return property(lambda self: self._broadcast(name))
 
 
-class KernelDistribution(Distribution):
-    """A distribution over counts. Kernels get its parameters unbroadcast, so a shared one stays small."""
+def one_of(**choices: Any) -> dict[str, Any]:
+    """The one that was given, of two forms of a parameter."""
+    given = {name: value for name, value in choices.items() if value is not None}
+    if len(given) != 1:
+        raise ValueError(f"Either {' or '.join(choices)} must be given, but not both")
+    return given
 
+
+class KernelDistribution(Distribution):
+    """Kernels get the parameters unbroadcast, so a shared one and its gradient stay small."""
+
+    arg_constraints: ClassVar[dict[str, Constraint]]
     # The infinite value, if any, at which a parameter stands for a limiting law.
     _limits: ClassVar[dict[str, float]] = {}
     _is_expanded = False
-    arg_constraints: ClassVar[dict[str, Constraint]]  # type: ignore[misc]
 
-    def __init__(self, given: dict[str, Any], validate_args: bool | None) -> None:
+    def __init__(
+        self, given: dict[str, Any], validate_args: bool | None, event_shape: torch.Size = _NO_DIMS
+    ) -> None:
         shapes = []
         for name, value in given.items():
             if isinstance(value, Tensor):
@@ -42,10 +52,10 @@ class KernelDistribution(Distribution):
             else:
                 given[name] = check_type(name, value)
                 shapes.append(_NO_DIMS)
-        self._given = given
+        self._given: dict[str, Any] = given
         # Distribution.__init__ sets just these three, but would validate the broadcast parameters.
+        self._event_shape = event_shape
         self._batch_shape = torch.Size(self._batch_shape_of(shapes))
-        self._event_shape = _NO_DIMS
         if validate_args is not None:
             self._validate_args = validate_args
         # A compiled graph cannot raise on its data; there an invalid element is NaN.
@@ -53,24 +63,10 @@ class KernelDistribution(Distribution):
             self._validate_parameters()
 
     def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        if self._event_shape:
+            dims = [self.arg_constraints[name].event_dim for name in self._given]
+            shapes = [shape[: len(shape) - own] for shape, own in zip(shapes, dims, strict=True)]
         return broadcast_shape([*self._given], shapes)
-
-    @classmethod
-    @functools.cache
-    def _checks(cls) -> dict[str, _validation.Check]:
-        return {
-            name: _validation.check_for(rule, cls._limits.get(name))
-            for name, rule in cls.arg_constraints.items()
-        }
-
-    def _validate_parameters(self) -> None:
-        checks = self._checks()
-        for name, value in self._given.items():
-            check, bounds = checks[name]
-            if not check.is_valid(value, *bounds):
-                finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
-                expected = f"{finite} and satisfy the constraint {self.arg_constraints[name]}"
-                raise _validation.refusal(f"parameter {name}", value, self, expected)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Self":
         batch_shape = torch.Size(batch_shape)
@@ -82,37 +78,63 @@ class KernelDistribution(Distribution):
                 f"cannot expand the batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}"
             )
         new = type(self).__new__(type(self)) if _instance is None else _instance
-        new.__dict__.update(self.__dict__, _batch_shape=batch_shape, _is_expanded=True)
+        new.__dict__.update(self.__dict__, _batch_shape=batch_shape)
+        new._is_expanded = self._is_expanded or batch_shape != self._batch_shape
         return new
 
     def __repr__(self) -> str:
         shown = (
             f"{name}: {value.shape if shape_of(value) else value}" for name, value in self._given.items()
-        )  # type: ignore[union-attr]
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
+
+    # Validation
+
+    @classmethod
+    @functools.cache
+    def _checks(cls) -> dict[str, _validation.Check]:
+        rules = cls.arg_constraints
+        return {name: _validation.check_for(rule, cls._limits.get(name)) for name, rule in rules.items()}
+
+    def _validate_parameters(self) -> None:
+        checks, direct = self._checks(), is_unobserved([*self._given.values()])
+        for name, value in self._given.items():
+            if not checks[name](value, direct):
+                finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
+                expected = f"{finite} and satisfy the constraint {self.arg_constraints[name]}"
+                raise _validation.refusal(f"parameter {name}", value, self, expected)
 
     def _validate_sample(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise ValueError("The value argument to log_prob must be a Tensor")
-        if value.shape != self._batch_shape:
-            broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
-        if not _validation.check_integers.is_valid(value, 0.0, self._largest_count()):
+        shape, event = value.shape, self._event_shape
+        if event and shape[-len(event) :] != event:
+            raise ValueError(
+                f"value has shape {tuple(shape)}, but must end in the event shape {tuple(event)}"
+            )
+        if shape != self._batch_shape or event:
+            self._shape_with(value)
+        if not self._is_in_support(value, is_unobserved((value,))):
             raise _validation.refusal(
                 "value argument", value, self, f"be within the support ({self.support})"
             )
 
-    def _largest_count(self) -> Argument:
-        return math.inf
+    def _is_in_support(self, value: Tensor, direct: bool) -> bool:
+        """Right for counts from 0 up. Other supports override it."""
+        return _validation.is_count(value, direct)
+
+    def _shape_with(self, value: Tensor) -> tuple[int, ...]:
+        return broadcast_shape(
+            ["the distribution", "value"], [self._batch_shape + self._event_shape, value.shape]
+        )
 
     def _outcome(self, value: Tensor) -> Tensor:
         """The validated value, carrying any batch dimensions that the parameters lack."""
         if self._validate_args and not is_compiling():
             self._validate_sample(value)
-        if self._is_expanded:
-            return value.expand(
-                broadcast_shape(["the distribution", "value"], [self._batch_shape, value.shape])
-            )
-        return value
+        return value.expand(self._shape_with(value)) if self._is_expanded else value
+
+    # Parameters as tensors
 
     def _options(self) -> dict[str, Any]:
         """The dtype and device of samples and moments."""
@@ -127,19 +149,21 @@ class KernelDistribution(Distribution):
         return value if isinstance(value, Tensor) else torch.tensor(value, **self._options())
 
     def _broadcast(self, name: str) -> Tensor:
-        return self._tensor(name).expand(self._batch_shape)
+        value = self._tensor(name)
+        own = value.shape[value.ndim - self.arg_constraints[name].event_dim :]
+        return value.expand(self._batch_shape + own)
 
     def _double(self, name: str) -> Tensor:
         """A parameter for the moments and samplers, whose intermediate values can leave float32's range."""
-        value = self._given[name]
-        return torch.as_tensor(value, dtype=torch.float64, device=self._options()["device"])
+        return torch.as_tensor(self._given[name], dtype=torch.float64, device=self._options()["device"])
 
-    def _statistic(self, value: Tensor) -> Tensor:
-        return value.to(self._options()["dtype"]).expand(self._batch_shape)
+    def _doubles(self) -> list[Tensor]:
+        return [self._double(name) for name in self._given]
+
+    def _statistic(self, value: Tensor, own_shape: Sequence[int] = ()) -> Tensor:
+        return value.to(self._options()["dtype"]).expand((*self._batch_shape, *own_shape))
 
     def _draw(self, sampler: Kernel, sample_shape: Sequence[int], *parameters: Tensor) -> Tensor:
-        """Draws in float64. Each element's randomness is one key from torch's generator."""
-        keys = torch.randint(
-            2**53, self._extended_shape(torch.Size(sample_shape)), device=self._options()["device"]
-        )
+        """A float64 draw for each batch element, from a key that torch's generator gives it."""
+        keys = torch.randint(2**53, (*sample_shape, *self._batch_shape), device=self._options()["device"])
         return sampler(keys, *[value.detach() for value in parameters])

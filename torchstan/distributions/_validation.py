@@ -1,40 +1,60 @@
 """The checks behind ``validate_args``, each one fused pass where torch's constraints take several."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from .._engine import Argument, Kernel
+from .. import _C
+from .._engine import Argument, Kernel, modes
 
 check_interval = Kernel("check_interval", "x", "lower", "upper", "allowed")
 check_integers = Kernel("check_integers", "n", "lower", "upper")
 
-# A kernel that is NaN at an element at fault, and its arguments after the elements.
-Check = tuple[Kernel, tuple[float, ...]]
+probability_below_one = constraints.half_open_interval(0.0, 1.0)
 
 # Each real constraint as an open interval and one more value that it allows.
 _INTERVALS = {
     constraints.real: (-math.inf, math.inf, math.nan),
     constraints.positive: (0.0, math.inf, math.nan),
     constraints.nonnegative: (0.0, math.inf, 0.0),
+    probability_below_one: (0.0, 1.0, 0.0),
 }
 
+# Given a value and whether no mode is watching, says whether all its elements pass, across any vmap too.
+Check = Callable[[Argument, bool], bool]
 
-def check_for(constraint: constraints.Constraint, limit: float | None) -> Check:
-    """The check that an element is finite and meets the constraint, or else equals ``limit``."""
-    if constraint.is_discrete:
-        return check_integers, (constraint.lower_bound, math.inf)  # type: ignore[attr-defined]
-    if isinstance(constraint, constraints.independent):
-        constraint = constraint.base_constraint
-    lower, upper, allowed = _INTERVALS[constraint]
-    return check_interval, (lower, upper, allowed if limit is None else limit)
+
+def holds(kernel: Kernel, bounds: tuple[Argument, ...], value: Argument, direct: bool) -> bool:
+    """A check by a kernel that is NaN at an element at fault."""
+    if direct and (verdict := _C.is_valid(kernel.name, (value, *bounds))) is not None:
+        return verdict
+    total = kernel(*[x.detach() if isinstance(x, Tensor) else x for x in (value, *bounds)], reduction="sum")
+    return modes.is_all_true(~total.isnan())
+
+
+def check_for(constraint: constraints.Constraint, limit: float | None = None) -> Check:
+    """The check that a value is finite and meets the constraint, or else equals ``limit``."""
+    rule: Any = constraint.base_constraint if isinstance(constraint, constraints.independent) else constraint
+    if rule.is_discrete:
+        return functools.partial(holds, check_integers, (rule.lower_bound, math.inf))
+    if rule in _INTERVALS:
+        lower, upper, allowed = _INTERVALS[rule]
+        return functools.partial(holds, check_interval, (lower, upper, allowed if limit is None else limit))
+    is_finite = check_for(constraints.real)
+    return lambda value, direct: is_finite(value, direct) and modes.is_all_true(rule.check(value))
+
+
+is_count = check_for(constraints.nonnegative_integer)
 
 
 def refusal(name: str, value: Argument, distribution: object, expected: str) -> ValueError:
     shown = value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
     return ValueError(
         f"Expected {name} (shape {tuple(shown.shape)}) of distribution {type(distribution).__name__} "
-        f"to {expected}, but found invalid values:\n{shown}"
+        f"to {expected}, but found invalid values:\n{shown!r}"
     )

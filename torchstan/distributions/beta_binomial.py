@@ -9,6 +9,9 @@ from torch.distributions import constraints
 from .. import functional
 from .._engine import Argument, Kernel
 from ._base import KernelDistribution, parameter
+from ._validation import check_integers, holds
+
+__all__ = ["BetaBinomial"]
 
 _sampler = Kernel("beta_binomial_rng", "key", "total_count", "concentration1", "concentration0")
 
@@ -48,43 +51,40 @@ class BetaBinomial(KernelDistribution):
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.total_count)
 
-    def _largest_count(self) -> Argument:
-        return self._given["total_count"]
+    def _is_in_support(self, value: Tensor, direct: bool) -> bool:
+        return holds(check_integers, (0.0, self._given["total_count"]), value, direct)
 
     def log_prob(self, value: Tensor) -> Tensor:
         alpha, beta, trials = self._given.values()
         return functional.beta_binomial_lpmf(self._outcome(value), trials, alpha, beta)
 
-    def _doubles(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self._double("total_count"), self._double("concentration1"), self._double("concentration0")
-
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        trials, alpha, beta = self._doubles()
+        alpha, beta, trials = self._doubles()
         draws = self._draw(_sampler, sample_shape, trials, alpha, beta).to(self._options()["dtype"])
         # A count that the dtype cannot hold must not be rounded up out of the support.
         return torch.where(draws.double() > trials, draws.nextafter(draws.new_zeros(())), draws)
 
     @property
     def mean(self) -> Tensor:
-        trials, alpha, beta = self._doubles()
+        alpha, beta, trials = self._doubles()
         return self._statistic(trials * (alpha / (alpha + beta)))
 
     @property
     def variance(self) -> Tensor:
-        trials, alpha, beta = self._doubles()
+        alpha, beta, trials = self._doubles()
         total = alpha + beta
         return self._statistic(trials * (alpha / total) * (beta / total) * ((total + trials) / (total + 1)))
 
     @property
     def mode(self) -> Tensor:
         """The mass rises up to (N + 1)(a - 1) / (a + b - 2) if a + b > 2, and otherwise peaks at an end."""
-        trials, alpha, beta = self._doubles()
+        alpha, beta, trials = self._doubles()
         peak = ((trials + 1) * ((alpha - 1) / (alpha + beta - 2))).floor().clamp(min=0).minimum(trials)
         return self._statistic(torch.where(alpha + beta > 2, peak, torch.where(alpha > beta, trials, 0)))
 
     def entropy(self) -> Tensor:
         """The sum over the support, so time and memory grow with the largest ``total_count``."""
-        trials, alpha, beta = (value.unsqueeze(-1) for value in self._doubles())
+        alpha, beta, trials = (value.unsqueeze(-1) for value in self._doubles())
         counts = torch.arange(int(trials.max()) + 1 if trials.numel() else 0, device=trials.device)
         log_mass = functional.beta_binomial_lpmf(counts, trials, alpha, beta)
         return self._statistic(-(log_mass.exp() * torch.where(counts > trials, 0, log_mass)).sum(-1))

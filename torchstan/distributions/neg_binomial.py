@@ -11,7 +11,9 @@ from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
 from .._engine.regression import linear_predictor, product_shape
-from ._base import KernelDistribution, parameter
+from ._base import KernelDistribution, one_of, parameter
+
+__all__ = ["NegativeBinomial2", "NegativeBinomial2LogGLM"]
 
 _sampler = Kernel("neg_binomial_2_log_rng", "key", "log_mu", "phi")
 
@@ -65,14 +67,7 @@ class NegativeBinomial2(_MeanAndPrecision):
         log_mu: Argument | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if phi is None:
-            raise ValueError("phi must be given")
-        if mu is not None and log_mu is None:
-            super().__init__({"mu": mu, "phi": phi}, validate_args)
-        elif log_mu is not None and mu is None:
-            super().__init__({"log_mu": log_mu, "phi": phi}, validate_args)
-        else:
-            raise ValueError("Either mu or log_mu must be given, but not both")
+        super().__init__({**one_of(mu=mu, log_mu=log_mu), "phi": phi}, validate_args)
 
     @property
     def mu(self) -> Tensor:

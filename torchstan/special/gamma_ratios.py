@@ -1,12 +1,8 @@
-"""Special functions that keep their digits where the plain formula subtracts nearly equal numbers.
-
-Arguments are tensors or Python numbers, and broadcast. Each function is twice differentiable in all of them.
-An element whose arguments are NaN, infinite or outside the stated domain is NaN.
-"""
+"""Ratios of gamma functions, and the difference of two digammas."""
 
 from torch import Tensor
 
-from ._engine import Argument, Kernel
+from .._engine import Argument, Kernel
 
 __all__ = ["digamma_diff", "lbeta", "lchoose", "log_beta_ratio", "log_rising_factorial"]
 
