@@ -47,7 +47,16 @@ def exact(op, point):
     with mpmath.workdps(100 + 6 * int(max(decades, default=0))):
         point = [mpmath.mpf(x) for x in point]
         reals = range(op.counts, len(point))
-        units = {i: {"p": point[i], "o": max(point[i], 1), "f": mpmath.mpf(1)}[op.kinds[i]] for i in reals}
+        units = {
+            i: {
+                "p": point[i],
+                "o": max(point[i], 1),
+                "u": point[i] * (1 - point[i]),
+                "f": mpmath.mpf(1),
+                "l": point[-1],
+            }[op.kinds[i]]
+            for i in reals
+        }
         smallest = min([mpmath.mpf(1), *(x for x, kind in zip(point, op.kinds, strict=True) if kind == "p")])
         steps = {i: smallest if op.kinds[i] == "o" else units[i] for i in reals}
         f, g, h = _differentiate(op.formula, point, reals, steps)

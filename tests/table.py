@@ -11,10 +11,16 @@ import pytest
 import torch
 
 from torchstan import functional, special
+from torchstan.distributions import neg_binomial as by_class
 
 # The textbook formulas run on either. torch's is accurate enough only for everyday arguments in float64.
 MPMATH = SimpleNamespace(
-    lgamma=lambda x: mpmath.loggamma(x).real, digamma=mpmath.digamma, log=mpmath.log, exp=mpmath.exp
+    lgamma=lambda x: mpmath.loggamma(x).real,
+    digamma=mpmath.digamma,
+    log=mpmath.log,
+    exp=mpmath.exp,
+    pi=mpmath.pi,
+    where=lambda condition, a, b: a if condition else b,
 )
 TORCH = torch
 
@@ -46,12 +52,12 @@ class Op:
     function: Callable
     formula: Callable  # of MPMATH or TORCH, then the arguments
     draw: Callable  # a valid point, from a Draw
-    kinds: str  # a letter an argument: count, positive, offset (0 allowed) or free
+    kinds: str  # a letter an argument: count, positive, offset (0 allowed), unit interval, free, or location
     relative: bool = False  # the value keeps its relative accuracy near 0
 
     @property
     def name(self):
-        return self.function.__name__
+        return getattr(self.function, "name", None) or self.function.__name__
 
     @property
     def counts(self):
@@ -59,7 +65,7 @@ class Op:
 
     @property
     def is_density(self):
-        return self.function.__module__.startswith(functional.__name__)
+        return self.name.endswith(("_lpmf", "_lpdf"))
 
     def sample(self, shape, device="cpu", dtype=torch.float64, requires_grad=False, seed=0):
         """Everyday arguments, each of the given shape."""
@@ -98,6 +104,69 @@ def neg_binomial_2(m, n, mu, phi):
 
 def neg_binomial_2_log(m, n, eta, phi):
     return neg_binomial_2(m, n, m.exp(eta), phi)
+
+
+def neg_binomial_logits(m, n, shape, logit):
+    coefficient = m.lgamma(n + shape) - m.lgamma(shape) - m.lgamma(n + 1)
+    return coefficient + n * logit - (n + shape) * m.log(1 + m.exp(logit))
+
+
+def neg_binomial(m, n, alpha, beta):
+    return neg_binomial_logits(m, n, alpha, -m.log(beta))
+
+
+def neg_binomial_probs(m, n, shape, q):
+    return neg_binomial_logits(m, n, shape, m.log(q / (1 - q)))
+
+
+def zero_inflated(m, n, mu, phi, gate):
+    plain = neg_binomial_2(m, n, mu, phi)
+    return m.where(n == 0, m.log(m.exp(gate) + m.exp(plain)), plain) - m.log(1 + m.exp(gate))
+
+
+def zero_inflated_log(m, n, eta, phi, gate):
+    return zero_inflated(m, n, m.exp(eta), phi, gate)
+
+
+def beta_neg_binomial(m, n, r, alpha, beta):
+    return m.lgamma(n + r) - m.lgamma(n + 1) - m.lgamma(r) + log_beta_ratio(m, alpha, beta, r, n)
+
+
+def yule_simon(m, n, alpha):
+    return m.log(alpha) + lbeta(m, n, alpha + 1)
+
+
+def student_t(m, y, nu, mu, sigma):
+    constant = m.lgamma((nu + 1) / 2) - m.lgamma(nu / 2) - m.log(nu * m.pi) / 2
+    return constant - m.log(sigma) - (nu + 1) / 2 * m.log(1 + ((y - mu) / sigma) ** 2 / nu)
+
+
+def draw_by_odds(draw, form):
+    """`form` turns the odds, which are the mean over the shape, into the last argument."""
+    shape, odds = draw.positive(), draw.positive() / 25 + 1e-300
+    if form is as_probs:
+        odds = min(max(odds, 1e-44), 1e6)
+    return draw.near(shape * odds, shape * odds * (1 + odds)), shape, form(odds)
+
+
+def as_probs(odds):
+    return odds / (1 + odds)
+
+
+def with_gate(draw, point):
+    n, *others = point
+    return n * draw.choice([0, 1]), *others, draw.choice([-1, 1]) * math.log(draw.positive())
+
+
+def draw_beta_neg_binomial(draw):
+    r, alpha, beta = draw.positive(), draw.positive(), draw.positive()
+    mean = r * (beta / alpha)
+    return draw.near(mean, mean * (1 + r / alpha) * (1 + beta / alpha)), r, alpha, beta
+
+
+def draw_student_t(draw):
+    mu, sigma = draw.choice([-1, 0, 1]) * draw.positive() / 4, draw.positive()
+    return mu + draw.choice([draw.positive() / 4, draw.gauss(0, 0.1) * sigma]), draw.positive(), mu, sigma
 
 
 def draw_lchoose(draw):
@@ -147,6 +216,29 @@ OPS = [
     Op(functional.beta_binomial_lpmf, beta_binomial, draw_beta_binomial, "ccpp"),
     Op(functional.neg_binomial_2_lpmf, neg_binomial_2, draw_neg_binomial_2, "cpp"),
     Op(functional.neg_binomial_2_log_lpmf, neg_binomial_2_log, draw_neg_binomial_2_log, "cfp"),
+    Op(
+        functional.neg_binomial_lpmf,
+        neg_binomial,
+        lambda d: draw_by_odds(d, lambda odds: 1 / max(odds, 1e-38)),
+        "cpp",
+    ),
+    Op(by_class._by_probs, neg_binomial_probs, lambda d: draw_by_odds(d, as_probs), "cpu"),
+    Op(by_class._by_logits, neg_binomial_logits, lambda d: draw_by_odds(d, math.log), "cpf"),
+    Op(
+        functional.zero_inflated_neg_binomial_2_lpmf,
+        zero_inflated,
+        lambda d: with_gate(d, draw_neg_binomial_2(d)),
+        "cppf",
+    ),
+    Op(
+        by_class._zero_inflated_by_log_mean,
+        zero_inflated_log,
+        lambda d: with_gate(d, draw_neg_binomial_2_log(d)),
+        "cfpf",
+    ),
+    Op(functional.beta_neg_binomial_lpmf, beta_neg_binomial, draw_beta_neg_binomial, "cppp"),
+    Op(functional.yule_simon_lpmf, yule_simon, lambda d: (d.count() + 1, d.positive()), "cp"),
+    Op(functional.student_t_lpdf, student_t, draw_student_t, "lplp"),
 ]
 
 
@@ -156,4 +248,5 @@ def each(ops):
 
 every_op = each(OPS)
 every_density = each([op for op in OPS if op.is_density])
+every_mass = each([op for op in OPS if op.counts])
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=["float64", "float32"])

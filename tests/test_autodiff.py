@@ -9,11 +9,11 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from .glm import GLM
+from .composites import COMPOSITES, DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
 from .table import OPS, each
 
-every_op = each([*OPS, GLM])
-every_density = each([op for op in [*OPS, GLM] if op.is_density])
+every_op = each(OPS + COMPOSITES)
+every_mass = each([op for op in OPS + COMPOSITES if op.counts])
 # torch's trigamma has nine digits.
 assert_close = functools.partial(torch.testing.assert_close, rtol=1e-6, atol=1e-7)
 
@@ -39,7 +39,7 @@ class Case:
 
 
 @pytest.fixture(
-    params=[(op, total) for op in [*OPS, GLM] for total in (False, True)[: 1 + op.is_density]],
+    params=[(op, total) for op in OPS + COMPOSITES for total in (False, True)[: 1 + op.is_density]],
     ids=lambda p: p[0].name + "-sum" * p[1],
 )
 def case(request, device):
@@ -104,10 +104,10 @@ def test_vmap_over_each_argument_alone_and_with_gradients(case):
         )
 
 
-@every_density
+@every_mass
 def test_vmap_over_counts(op, device):
     first, *others = op.sample((3,), device)
-    counts = torch.stack([first, first * 0])
+    counts = torch.stack([first, first.clamp(max=1)])
     expected = torch.stack([op.textbook(n, *others) for n in counts])
     assert_close(func.vmap(lambda n: op.function(n, *others))(counts), expected)
 
@@ -127,7 +127,7 @@ def test_second_derivatives_where_the_incoming_gradient_is_zero(case):
     case.agree(use)
 
 
-@each([op for op in OPS if op.name != "lchoose"])
+@each([op for op in OPS if op.name != "lchoose" and "u" not in op.kinds])
 def test_one_tensor_in_two_places(op, device):
     arguments = op.sample((3,), device)
     case = Case(op, device)
@@ -142,7 +142,9 @@ def test_backward_twice_gives_the_same_gradients(case):
     assert_close(list(torch.autograd.grad(total, leaves)), first, rtol=0, atol=0)
 
 
-def test_an_argument_changed_in_place_is_noticed(case):
+@each([*OPS, GLM, DIRICHLET_MULTINOMIAL])
+def test_an_argument_changed_in_place_is_noticed(op, device):
+    case = Case(op, device)
     inner = [x * 1 for x in case.leaves()]
     value = case.ours(*inner)
     inner[0].add_(1)
@@ -164,16 +166,18 @@ def test_checkpointing(case, reentrant):
 def test_third_derivatives_raise_or_are_nan(op, device):
     case = Case(op, device, shape=(1,))
 
+    at = 1 if op in MULTI_STUDENT_TS else len(case.reals) - 1
+
     def scalar(x):
-        return case.ours(*case.reals[:-1], x).sum()
+        return case.ours(*case.reals[:at], x, *case.reals[at + 1 :]).sum()
 
     with pytest.raises(NotImplementedError, match="third derivatives"):
-        func.jacrev(func.jacrev(func.jacrev(scalar)))(case.reals[-1])
-    assert func.jacfwd(func.jacfwd(func.jacfwd(scalar)))(case.reals[-1]).isnan().all()
-    assert func.jacfwd(func.jacrev(func.jacrev(scalar)))(case.reals[-1]).isnan().all()
+        func.jacrev(func.jacrev(func.jacrev(scalar)))(case.reals[at])
+    assert func.jacfwd(func.jacfwd(func.jacfwd(scalar)))(case.reals[at]).isnan().all()
+    assert func.jacfwd(func.jacrev(func.jacrev(scalar)))(case.reals[at]).isnan().all()
 
 
-@every_density
+@every_mass
 def test_derivatives_in_a_count_raise(op, device):
     count, *others = op.sample((3,), device)
     with pytest.raises(NotImplementedError, match="no derivative in the count"):
@@ -210,7 +214,7 @@ def test_compile_around_torch_func(case):
 
 @pytest.mark.usefixtures("fresh_compiler")
 def test_inductor_with_dynamic_sizes_and_python_numbers(device):
-    ops = [*OPS, GLM]
+    ops = [GLM, *OPS]
 
     def total(call, batches, last):
         return sum(
@@ -224,6 +228,23 @@ def test_inductor_with_dynamic_sizes_and_python_numbers(device):
         ours, textbook = compiled(batches, last), total(lambda op: op.textbook, batches, last)
         assert_close(ours, textbook)
         assert_close(torch.autograd.grad(ours, leaves), torch.autograd.grad(textbook, leaves))
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_inductor_on_vector_outcomes(device):
+    ops = [DIRICHLET_MULTINOMIAL, *MULTI_STUDENT_TS]
+
+    def total(call, batches):
+        return sum(weighted(call(op)(*arguments)) for op, arguments in zip(ops, batches, strict=True))
+
+    compiled = torch.compile(functools.partial(total, lambda op: op.function), fullgraph=True, dynamic=True)
+    for size in (5, 8):
+        batches = [op.sample((size,), device, requires_grad=True) for op in ops]
+        leaves = [x for arguments in batches for x in arguments if x.requires_grad]
+        ours, textbook = compiled(batches), total(lambda op: op.textbook, batches)
+        assert_close(
+            (ours, torch.autograd.grad(ours, leaves)), (textbook, torch.autograd.grad(textbook, leaves))
+        )
 
 
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
@@ -244,7 +265,7 @@ def test_export(case):
     assert_close(program.module()(*moved), case.textbook(*moved))
 
 
-@every_op
+@each([*OPS, GLM, DIRICHLET_MULTINOMIAL])
 @pytest.mark.parametrize("total", [False, True])
 def test_the_operators_pass_opcheck(op, total, device):
     arguments = op.sample((2, 3), device)
@@ -252,5 +273,5 @@ def test_the_operators_pass_opcheck(op, total, device):
     torch.library.opcheck(
         torch.ops.torchstan.evaluate, (op.name, arguments, wanted, torch.float64, total, False)
     )
-    if op is not GLM:
+    if op in OPS:
         torch.library.opcheck(torch.ops.torchstan.hessian, (op.name, arguments, torch.float64))

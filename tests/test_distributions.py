@@ -4,54 +4,18 @@ import copy
 import math
 import pickle
 
+import mpmath
 import pytest
 import torch
+from scipy import stats
 from torch.distributions import Categorical, Distribution, Independent, MixtureSameFamily
 
+from torchstan import distributions
 from torchstan.distributions import BetaBinomial, NegativeBinomial2, NegativeBinomial2LogGLM
 
-from .table import TORCH, beta_binomial, neg_binomial_2, neg_binomial_2_log
+from .laws import COUNT_LAWS, LAWS, Law
 
 inf, nan = math.inf, math.nan
-
-# Each law with parameters that make a batch of shape (2, 3), and its textbook log mass.
-LAWS = {
-    "beta-binomial": (
-        BetaBinomial,
-        {"concentration1": [[0.5], [4.0]], "concentration0": [0.7, 2.0, 9.0], "total_count": 12.0},
-        lambda n, a, b, trials: torch.where(n > trials, -inf, beta_binomial(TORCH, n, trials, a, b)),
-    ),
-    "by mean": (
-        NegativeBinomial2,
-        {"mu": [[0.5], [6.3]], "phi": [0.7, 2.0, 9.0]},
-        lambda *x: neg_binomial_2(TORCH, *x),
-    ),
-    "by log mean": (
-        NegativeBinomial2,
-        {"log_mu": [[-0.5], [2.0]], "phi": [0.7, 2.0, 9.0]},
-        lambda *x: neg_binomial_2_log(TORCH, *x),
-    ),
-    "regression": (
-        NegativeBinomial2LogGLM,
-        {"x": [[1.0], [0.0], [-2.0]], "alpha": 1.0, "beta": [[0.3], [-0.4]], "phi": [0.7, 2.0, 9.0]},
-        lambda n, x, alpha, beta, phi: neg_binomial_2_log(TORCH, n, alpha + beta @ x.T, phi),
-    ),
-}
-
-
-class Law:
-    def __init__(self, name, device):
-        self.type, given, self.formula = LAWS[name]
-        self.parameters = {
-            key: torch.tensor(x, dtype=torch.float64, device=device) for key, x in given.items()
-        }
-        self.counts = torch.arange(700.0, dtype=torch.float64, device=device).view(-1, 1, 1)
-
-    def build(self, **changes):
-        return self.type(**self.parameters | changes)
-
-    def textbook(self, n):
-        return self.formula(n, *self.parameters.values())
 
 
 @pytest.fixture(params=LAWS)
@@ -59,34 +23,49 @@ def law(request, device):
     return Law(request.param, device)
 
 
+@pytest.fixture(params=COUNT_LAWS)
+def count_law(request, device):
+    return Law(request.param, device)
+
+
 def test_log_prob_and_its_gradients(law):
-    leaves = [x.requires_grad_() for name, x in law.parameters.items() if name != "total_count"]
-    ours, textbook = law.build().log_prob(law.counts[:9]), law.textbook(law.counts[:9])
+    leaves = [
+        x.requires_grad_()
+        for name, x in law.parameters.items()
+        if not law.type.arg_constraints[name].is_discrete
+    ]
+    ours, textbook = law.build().log_prob(law.outcomes[:9]), law.textbook(law.outcomes[:9])
     torch.testing.assert_close(ours, textbook)
     torch.testing.assert_close(
         torch.autograd.grad(ours.sum(), leaves), torch.autograd.grad(textbook.sum(), leaves)
     )
 
 
-def test_moments_are_those_of_the_mass(law):
-    distribution, mass = law.build(), law.textbook(law.counts).exp()
-    mean = (mass * law.counts).sum(0)
+def test_moments_are_those_of_the_mass(count_law):
+    distribution, counts = count_law.build(), count_law.outcomes
+    mass = count_law.textbook(counts).exp()
+    mean = (mass * counts).sum(0)
     torch.testing.assert_close(distribution.mean, mean)
-    torch.testing.assert_close(distribution.variance, (mass * (law.counts - mean) ** 2).sum(0))
-    torch.testing.assert_close(law.textbook(distribution.mode).exp(), mass.amax(0))
+    torch.testing.assert_close(distribution.variance, (mass * (counts - mean) ** 2).sum(0))
+    torch.testing.assert_close(count_law.textbook(distribution.mode).exp(), mass.amax(0))
 
 
 def test_shapes_attributes_and_expand(law):
-    distribution = law.build()
+    distribution, event = law.build(), law.outcomes.shape[3:]
     expanded = distribution.expand((4, 2, 3))
-    assert (distribution.batch_shape, distribution.event_shape) == ((2, 3), ())
-    assert distribution.sample((5,)).shape == (5, 2, 3)
+    assert (distribution.batch_shape, distribution.event_shape) == ((2, 3), event)
+    assert distribution.sample((5,)).shape == (5, 2, 3, *event)
     assert distribution.sample().dtype == torch.float64
-    for name in law.parameters.keys() - {"x", "beta"}:
-        assert torch.equal(getattr(expanded, name), law.parameters[name].expand(4, 2, 3))
+    assert distribution.support.check(distribution.sample((50,))).all()
+    for name, given in law.parameters.items():
+        if law.type is not NegativeBinomial2LogGLM or name not in ("x", "beta"):
+            own = event * law.type.arg_constraints[name].event_dim
+            assert torch.equal(getattr(expanded, name), given.expand(4, 2, 3, *own))
     assert type(expanded) is law.type
-    assert expanded.mean.shape == expanded.sample().shape == (4, 2, 3)
-    torch.testing.assert_close(expanded.log_prob(law.counts[2]), law.textbook(law.counts[2]).expand(4, 2, 3))
+    assert expanded.mean.shape == expanded.variance.shape == expanded.sample().shape == (4, 2, 3, *event)
+    torch.testing.assert_close(
+        expanded.log_prob(law.outcomes[2]), law.textbook(law.outcomes[2]).expand(4, 2, 3)
+    )
     assert repr(distribution).startswith(law.type.__name__ + "(")
     with pytest.raises(ValueError, match="cannot expand"):
         distribution.expand((3,))
@@ -94,18 +73,20 @@ def test_shapes_attributes_and_expand(law):
 
 def test_pickling_and_copying(law):
     for twin in (pickle.loads(pickle.dumps(law.build())), copy.deepcopy(law.build())):
-        torch.testing.assert_close(twin.log_prob(law.counts[2]), law.textbook(law.counts[2]))
+        torch.testing.assert_close(twin.log_prob(law.outcomes[2]), law.textbook(law.outcomes[2]))
 
 
 def test_inside_independent_and_a_mixture(law):
-    n = law.counts[3]
-    torch.testing.assert_close(Independent(law.build(), 1).log_prob(n.expand(2, 3)), law.textbook(n).sum(-1))
+    n = law.outcomes[3]
+    torch.testing.assert_close(
+        Independent(law.build(), 1).log_prob(n.expand(2, 3, *n.shape[2:])), law.textbook(n).sum(-1)
+    )
     mixture = MixtureSameFamily(Categorical(n.new_ones(2, 3)), law.build())
     torch.testing.assert_close(mixture.log_prob(n[0]), law.textbook(n).logsumexp(-1) - math.log(3))
 
 
 def test_built_and_scored_inside_compile_vmap_and_a_trace(law):
-    name, n = list(law.parameters)[1], law.counts[3]
+    name, n = next(iter(law.parameters)), law.outcomes[3]
 
     def score(parameter):
         return law.build(**{name: parameter}).expand((1, 2, 3)).log_prob(n)[0]
@@ -114,7 +95,7 @@ def test_built_and_scored_inside_compile_vmap_and_a_trace(law):
     given, expected = law.parameters[name], law.textbook(n)
     torch.testing.assert_close(torch.vmap(score)(given[None])[0], expected)
     with pytest.warns(torch.jit.TracerWarning):  # of validation, as with torch's classes
-        traced = torch.jit.trace(score, given * 2)
+        traced = torch.jit.trace(score, given * 2, check_trace=False)
     torch.testing.assert_close(traced(given), expected)
     with pytest.raises(ValueError, match=name):
         torch.vmap(score)(given[None] * nan)
@@ -123,22 +104,29 @@ def test_built_and_scored_inside_compile_vmap_and_a_trace(law):
 
 def test_an_invalid_parameter_is_named(law):
     for name, good in law.parameters.items():
-        invalid = [nan] + [inf] * (name != "phi") + [-1.0] * (name not in ("x", "alpha", "beta", "log_mu"))
+        is_signed = law.type.arg_constraints[name].check(-good.abs()).all()
+        invalid = [nan] + [inf] * (name not in ("phi", "df", "rate")) + [-1.0] * (not is_signed)
         for bad in invalid:
             with pytest.raises(ValueError, match=f"parameter {name} "):
                 law.build(**{name: torch.full_like(good, bad)})
-        assert law.build(**{name: good * nan}, validate_args=False).log_prob(law.counts[1]).isnan().all()
+        if (law.type, name) != (
+            distributions.DirichletMultinomial,
+            "total_count",
+        ):  # which log_prob leaves out
+            assert (
+                law.build(**{name: good * nan}, validate_args=False).log_prob(law.outcomes[1]).isnan().all()
+            )
 
 
 @pytest.mark.parametrize("bad", [-1.0, 0.5, nan, inf])
-def test_an_outcome_outside_the_support_is_refused(law, bad):
+def test_an_outcome_outside_the_support_is_refused(count_law, bad):
     with pytest.raises(ValueError, match="within the support"):
-        law.build().log_prob(law.counts[0] + bad)
+        count_law.build().log_prob(count_law.outcomes[0] + bad)
 
 
 def test_a_value_of_the_wrong_shape_or_type_is_refused(law):
     with pytest.raises(ValueError, match=r"value has shape \(4,\)"):
-        law.build().log_prob(law.counts.flatten()[:4])
+        law.build().log_prob(law.outcomes.flatten()[:4])
     with pytest.raises(ValueError, match="must be a Tensor"):
         law.build().log_prob(1)
 
@@ -185,10 +173,10 @@ def test_exactly_one_mean_is_given():
 def test_beta_binomial_support_and_entropy(device):
     law = Law("beta-binomial", device)
     distribution = law.build()
-    assert torch.equal(distribution.enumerate_support(), law.counts[:13].expand(13, 2, 3))
+    assert torch.equal(distribution.enumerate_support(), law.outcomes[:13].expand(13, 2, 3))
     assert distribution.enumerate_support(expand=False).shape == (13, 1, 1)
     torch.testing.assert_close(
-        distribution.entropy(), torch.special.entr(law.textbook(law.counts).exp()).sum(0)
+        distribution.entropy(), torch.special.entr(law.textbook(law.outcomes).exp()).sum(0)
     )
 
     trials = torch.tensor([0, 1, 9], device=device)
@@ -196,3 +184,58 @@ def test_beta_binomial_support_and_entropy(device):
     torch.testing.assert_close(uniform.entropy(), trials.log1p())
     with pytest.raises(NotImplementedError, match="same total_count"):
         uniform.enumerate_support()
+
+
+def test_moments_that_diverge_are_infinite_or_undefined():
+    alpha = torch.tensor([0.5, 1.0, 2.0])
+    for heavy in (distributions.YuleSimon(alpha), distributions.BetaNegativeBinomial(1.0, alpha, 2.0)):
+        assert heavy.mean.tolist() == [inf, inf, 2]
+        assert heavy.variance.tolist() == [inf, inf, inf]
+
+
+def test_torchs_negative_binomial_with_no_failures_is_a_point_mass():
+    total_count, probs = torch.tensor(0.0, requires_grad=True), torch.tensor(0.25, requires_grad=True)
+    for law in (
+        distributions.NegativeBinomial(total_count, probs),
+        distributions.NegativeBinomial(total_count, logits=probs.logit()),
+    ):
+        log_prob = law.log_prob(torch.arange(2.0))
+        assert log_prob.tolist() == [0, -inf]
+        gradients = torch.autograd.grad(log_prob[0], (total_count, probs))
+        assert [g.item() for g in gradients] == pytest.approx([math.log(0.75), 0])
+        assert not law.sample((100,)).any()
+
+
+def test_dirichlet_multinomial_takes_any_value_up_to_its_total_count():
+    law = distributions.DirichletMultinomial(torch.ones(3), torch.tensor([4, 9]))
+    torch.testing.assert_close(law.log_prob(torch.tensor([1, 0, 1])), torch.full((2,), -math.log(6)))
+    for bad in ([3.0, 0, 2], [-1.0, 0, 2], [nan, 0, 0]):
+        with pytest.raises(ValueError, match="within the support"):
+            law.log_prob(torch.tensor(bad))
+
+
+def test_student_t_refuses_nan_and_takes_infinity():
+    assert distributions.StudentT(3.0).log_prob(torch.tensor([-inf, inf])).tolist() == [-inf, -inf]
+    with pytest.raises(ValueError, match="within the support"):
+        distributions.StudentT(3.0).log_prob(torch.tensor(nan))
+
+
+@pytest.mark.parametrize("df", [0.01, 3.0, 1e15, inf])
+def test_student_entropy(df):
+    with mpmath.workdps(50):
+        nu = mpmath.mpf(min(df, 1e30))
+        exact = (nu + 1) / 2 * (mpmath.digamma((nu + 1) / 2) - mpmath.digamma(nu / 2)) + mpmath.log(
+            2 * mpmath.sqrt(nu) * mpmath.beta(nu / 2, 0.5)
+        )
+    scale = torch.tensor([[2.0]], dtype=torch.float64)
+    assert distributions.StudentT(df, 0.0, scale).entropy().item() == pytest.approx(float(exact), rel=1e-14)
+    assert distributions.MultivariateStudentT(df, scale[0], scale).entropy().item() == pytest.approx(
+        float(exact), rel=1e-14
+    )
+
+
+def test_multivariate_student_entropy():
+    law = Law("multivariate t by matrix", "cpu")
+    df, loc, matrix = law.parameters.values()
+    expected = stats.multivariate_t(loc[0], matrix, df[0, 0].item()).entropy()
+    assert law.build().entropy()[0, 0].item() == pytest.approx(expected, rel=1e-12)

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from torchstan import functional, special
 from torchstan.functional import beta_binomial_lpmf, neg_binomial_2_log_lpmf, neg_binomial_2_lpmf
 
+from .composites import COMPOSITES
 from .exact import computed
-from .glm import GLM
 from .table import OPS, both_dtypes, each, every_density, every_op
 
 inf, nan = math.inf, math.nan
-every_function = each([*OPS, GLM])
+every_function = each(OPS + COMPOSITES)
 
 
 def value_and_gradients(function, counts, reals, device, **options):
@@ -41,10 +41,19 @@ def value_and_gradients(function, counts, reals, device, **options):
         (neg_binomial_2_lpmf, (1,), (0.0, inf)),
         (neg_binomial_2_log_lpmf, (-1,), (2.0, 3.0)),
         (neg_binomial_2_log_lpmf, (1,), (-inf, 3.0)),
+        (functional.neg_binomial_lpmf, (1,), (2.0, inf)),
+        (functional.yule_simon_lpmf, (0,), (2.0,)),
+        (functional.yule_simon_lpmf, (0.5,), (2.0,)),
+        (functional.beta_neg_binomial_lpmf, (-1,), (2.0, 3.0, 4.0)),
+        (functional.zero_inflated_neg_binomial_2_lpmf, (-1,), (2.0, 3.0, 0.5)),
+        (functional.zero_inflated_neg_binomial_2_lpmf, (1,), (0.0, 3.0, 0.5)),
+        (functional.student_t_lpdf, (), (-inf, 3.0, 0.5, 1.0)),
     ],
 )
 def test_outside_the_support_is_minus_infinity_and_flat(function, counts, reals, propto, backend_device):
-    assert value_and_gradients(function, counts, reals, backend_device, propto=propto) == [-inf, 0, 0]
+    assert value_and_gradients(function, counts, reals, backend_device, propto=propto) == [-inf] + [0] * len(
+        reals
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,6 +66,8 @@ def test_outside_the_support_is_minus_infinity_and_flat(function, counts, reals,
         (neg_binomial_2_lpmf, (0,), (0.0, 1e-200), [0, -1, 0]),
         (neg_binomial_2_log_lpmf, (0,), (-inf, 3.0), [0, 0, 0]),
         (neg_binomial_2_log_lpmf, (0,), (-inf, 1e200), [0, 0, 0]),
+        (functional.neg_binomial_lpmf, (0,), (2.0, inf), [0, 0, 0]),
+        (functional.zero_inflated_neg_binomial_2_lpmf, (0,), (0.0, 3.0, 0.0), [0, -0.5, 0, 0]),
     ],
 )
 def test_point_masses(function, counts, reals, expected, backend_device):
@@ -77,6 +88,30 @@ def test_infinite_precision_is_poisson(n, mu, backend_device):
     assert got == pytest.approx([log_mass, n - mu, 0], rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize(("n", "mu"), [(0, 2.5), (3, 2.5), (0, 1e4), (0, 1e-20), (0, 1e200)])
+@pytest.mark.parametrize("phi", [2.0, inf])
+def test_a_closed_gate_is_the_plain_negative_binomial(n, mu, phi, backend_device):
+    plain = value_and_gradients(neg_binomial_2_lpmf, (n,), (mu, phi), backend_device)
+    inflated = value_and_gradients(
+        functional.zero_inflated_neg_binomial_2_lpmf, (n,), (mu, phi, -inf), backend_device
+    )
+    assert inflated == pytest.approx([*plain, 0], rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize(("y", "sigma"), [(1.0, 2.0), (1e100, 1e-20)])
+def test_infinite_degrees_of_freedom_are_normal(y, sigma, backend_device):
+    r = y / sigma
+    expected = [
+        -r * r / 2 - math.log(sigma * math.sqrt(2 * math.pi)),
+        -r / sigma,
+        0,
+        r / sigma,
+        (r * r - 1) / sigma,
+    ]
+    got = value_and_gradients(functional.student_t_lpdf, (), (y, inf, 0.0, sigma), backend_device)
+    assert got == pytest.approx(expected, rel=1e-15, abs=0)
+
+
 def test_fractional_counts_take_the_gamma_function_form(backend_device):
     for op in OPS:
         arguments = op.sample((20,), backend_device)
@@ -91,6 +126,8 @@ def invalid_arguments(op):
             "p": [nan, -1.0, -inf],
             "o": [nan, -1.0, inf],
             "f": [nan, inf],
+            "u": [nan, -1.0, 1.0],
+            "l": [nan] + [inf] * (position > 0),
         }[kind]
         yield from ((position, x) for x in bad)
 
@@ -153,7 +190,7 @@ def test_a_masked_element_gives_no_gradient_whatever_it_holds(op, device):
 @every_density
 def test_a_zero_gradient_into_a_nan_total_gives_zeros(op, device):
     arguments = op.sample((5,), device, requires_grad=True)
-    arguments[0][2] = nan
+    arguments[0].detach()[2] = nan
     total = op.function(*arguments, reduction="sum")
     gradients = torch.autograd.grad(total, arguments[op.counts :], torch.zeros_like(total))
     assert total.isnan()
@@ -161,25 +198,21 @@ def test_a_zero_gradient_into_a_nan_total_gives_zeros(op, device):
 
 
 @every_density
-def test_propto_drops_only_terms_in_the_counts(op, backend_device):
+@both_dtypes
+def test_propto_drops_only_terms_in_the_counts(op, dtype, backend_device):
+    """The scales send the elements to each of the precisions that a kernel can work in."""
     counts = op.sample((50,), backend_device)[: op.counts]
     dropped = []
-    for seed, scale in ((1, 1.0), (2, 1e3), (3, 1e200)):
-        reals = op.sample((50,), backend_device, seed=seed)[op.counts :]
-        reals[-1] *= scale
+    for seed, scale in ((1, 1.0), (2, 1e3), (3, torch.finfo(dtype).tiny ** 0.4)):
+        reals = op.sample((50,), backend_device, dtype, seed=seed)[op.counts :]
+        reals[op.kinds.rindex("p") - op.counts] *= scale
         reals = [x.requires_grad_() for x in reals]
         full, partial = op.function(*counts, *reals), op.function(*counts, *reals, propto=True)
         torch.testing.assert_close(
             torch.autograd.grad(full.sum(), reals), torch.autograd.grad(partial.sum(), reals), rtol=0, atol=0
         )
         dropped.append(full - partial)
-    torch.testing.assert_close(dropped[1:], dropped[:1] * 2, rtol=0, atol=1e-10)
-
-
-def test_propto_drops_the_same_terms_at_the_poisson_limit(device):
-    n, phi = torch.arange(6.0, device=device).double(), torch.tensor([[2.0], [inf]], device=device).double()
-    dropped = neg_binomial_2_lpmf(n, 2.0, phi) - neg_binomial_2_lpmf(n, 2.0, phi, propto=True)
-    torch.testing.assert_close(dropped[0], dropped[1])
+    torch.testing.assert_close(dropped[1:], dropped[:1] * 2, rtol=0, atol=1e3 * torch.finfo(dtype).eps)
 
 
 @every_op
@@ -316,10 +349,12 @@ def test_any_numbers_at_all(op, dtype, data):
         "p": lambda x: 0 < x < inf,
         "o": lambda x: 0 <= x < inf,
         "f": math.isfinite,
+        "l": math.isfinite,
+        "u": lambda x: 0 <= x < 1,
     }
     if all(inside[kind](x) for kind, x in zip(op.kinds, point, strict=True)) and (
         op.name != "lchoose" or point[1] <= point[0]
     ):
         assert not any(map(math.isnan, results))
-    if op.is_density:
+    if op.counts:
         assert not results[0] > 0

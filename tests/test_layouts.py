@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from torchstan.functional import beta_binomial_lpmf, neg_binomial_2_log_glm_lpmf, neg_binomial_2_lpmf
 
-from .glm import GLM
+from .composites import GLM
 from .table import OPS, both_dtypes, every_density, every_op
 
 NEG_BINOMIAL = next(op for op in OPS if op.function is neg_binomial_2_lpmf)

@@ -10,7 +10,7 @@ import torch
 from torchstan.functional import neg_binomial_2_log_glm_lpmf as glm_lpmf
 from torchstan.functional import neg_binomial_2_log_lpmf
 
-from .glm import GLM
+from .composites import GLM
 from .table import both_dtypes
 
 

@@ -2,11 +2,13 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
+from torchstan import distributions
 from torchstan.distributions import BetaBinomial, NegativeBinomial2, NegativeBinomial2LogGLM
 
 DRAWS = 200_000
@@ -97,3 +99,95 @@ def test_sampling_under_vmap(device):
         double(3.0, device).expand(DRAWS)
     )
     assert_follows(draws, stats.nbinom(2, 0.4).cdf)
+
+
+@pytest.mark.parametrize(("shape", "p"), [(1e-3, 1e-3), (3.5, 0.3), (1e8, 0.5)])
+def test_the_other_negative_binomials(shape, p, device):
+    shape, cdf = double(shape, device), stats.nbinom(shape, p).cdf
+    assert_follows(distributions.GammaPoisson(shape, p / (1 - p)).sample((DRAWS,)), cdf)
+    assert_follows(distributions.NegativeBinomial(shape, 1 - p).sample((DRAWS,)), cdf)
+    assert_follows(distributions.NegativeBinomial(shape, logits=math.log(1 / p - 1)).sample((DRAWS,)), cdf)
+
+
+def test_zero_inflation(device):
+    draws = distributions.ZeroInflatedNegativeBinomial2(
+        double(6.0, device), 2.0, gate_logits=math.log(1 / 3)
+    ).sample((DRAWS,))
+    assert_follows(draws, lambda edges: 0.25 + 0.75 * stats.nbinom(2, 0.25).cdf(edges))
+
+
+@pytest.mark.parametrize(("r", "alpha", "beta"), [(3, 4.0, 2.5), (50, 30.0, 200.0), (2, 3.0, 1e-3)])
+def test_beta_negative_binomial(r, alpha, beta, device):
+    draws = distributions.BetaNegativeBinomial(double(r, device), alpha, beta).sample((DRAWS,))
+    assert_follows(draws, stats.betanbinom(r, alpha, beta).cdf)
+
+
+def yule_simon_cdf(alpha, edges):
+    with mpmath.workdps(350):
+        return [float(1 - n * mpmath.beta(n, mpmath.mpf(alpha) + 1)) for n in map(mpmath.mpf, edges)]
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 0.3, 2.0, 500.0])
+def test_yule_simon(alpha, device):
+    """At alpha = 1e-3 half of the draws are beyond any double, and infinite."""
+    law = distributions.YuleSimon(double(alpha, device))
+    assert_follows(law.sample((DRAWS,)).clamp(max=1e300), lambda edges: yule_simon_cdf(alpha, edges))
+    shifted = distributions.BetaNegativeBinomial(double(1.0, device), alpha, 1.0).sample((DRAWS,)) + 1
+    assert_follows(shifted.clamp(max=1e300), lambda edges: yule_simon_cdf(alpha, edges))
+
+
+@pytest.mark.parametrize(
+    "concentration", [[2.0, 0.5], [1e-3, 2e-3, 1e-3], [0.3, 5.0, 1.0, 40.0, 2.0, 2.0, 0.1]]
+)
+def test_dirichlet_multinomial(concentration, device):
+    trials = torch.tensor([0, 5, 300], device=device)
+    draws = distributions.DirichletMultinomial(double(concentration, device), trials).sample((DRAWS // 4,))
+    assert (draws.sum(-1) == trials).all()
+    # Any set of categories, here each one and the first with the last, has a beta-binomial count.
+    for members in [[k] for k in range(len(concentration))] + [[0, -1]] * (len(concentration) > 2):
+        share = sum(concentration[k] for k in members)
+        for row in (1, 2):
+            assert_follows(
+                draws[:, row, members].sum(-1),
+                stats.betabinom(trials[row].item(), share, sum(concentration) - share).cdf,
+            )
+
+
+def student_cdf(df, edges):
+    if df == math.inf:
+        return stats.norm.cdf(edges)
+    tails = (
+        mpmath.betainc(df / 2, 0.5, 0, df / (df + mpmath.mpf(t) ** 2), regularized=True) / 2 for t in edges
+    )
+    return [float(tail if t < 0 else 1 - tail) for t, tail in zip(edges, tails, strict=True)]
+
+
+@pytest.mark.parametrize("df", [1e-3, 0.5, 4.0, 300.0, math.inf])
+def test_student_t_alone_and_as_a_projection(df, device):
+    def assert_standard(draws):
+        assert_follows(draws.clamp(-1e300, 1e300), lambda edges: student_cdf(df, edges))
+
+    assert_standard((distributions.StudentT(double(df, device), 0.5, 2.0).sample((DRAWS,)) - 0.5) / 2)
+    factor = double([[2.0, 0.0], [3.0, 4.0]], device)
+    draws = distributions.MultivariateStudentT(df, factor[0], factor).sample((DRAWS,))
+    assert_standard((draws[:, 0] - 2) / 2)
+    assert_standard(draws[:, 1] / 5)
+
+
+def test_multivariate_student_t_has_the_right_radius(device):
+    matrix = double([[4.0, 1.0], [1.0, 2.0]], device)
+    draws = distributions.MultivariateStudentT(3.0, matrix[0] * 0, scale_matrix=matrix).sample((DRAWS,))
+    assert_follows((draws @ matrix.inverse() * draws).sum(-1) / 2, stats.f(2, 3).cdf)
+
+
+@pytest.mark.parametrize("is_multivariate", [False, True])
+def test_reparameterised_gradients_of_a_moment(is_multivariate, device):
+    """E x^2 = loc^2 + scale^2 df / (df - 2)."""
+    leaves = df, loc, scale = [double(x, device).requires_grad_() for x in (12.0, 1.0, 2.0)]
+    law = (
+        distributions.MultivariateStudentT(df, loc[None], scale[None, None])
+        if is_multivariate
+        else distributions.StudentT(*leaves)
+    )
+    gradients = torch.autograd.grad(law.rsample((DRAWS,)).square().mean(), leaves)
+    assert [g.item() for g in gradients] == pytest.approx([-0.08, 2, 4.8], rel=0.03)

@@ -19,14 +19,15 @@ struct Totals {
 };
 
 template <class Real>
-double sum_in_double(const Real* values, int length) {
+TS_INLINE double sum_in_double(const Real* values, int length) {
   constexpr int kWidth = Pack<double>::size, kChains = 4;
   Pack<double> sums[kChains] = {0.0, 0.0, 0.0, 0.0};
   int i = 0;
   for (; i + kChains * kWidth <= length; i += kChains * kWidth) {
     for (int chain = 0; chain < kChains; ++chain) sums[chain] += load_as_doubles(values + i + chain * kWidth);
   }
-  double total = reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  for (; i + kWidth <= length; i += kWidth) sums[0] += load_as_doubles(values + i);
+  double total = i ? reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3])) : 0;
   for (; i < length; ++i) total += values[i];
   return total;
 }
@@ -37,6 +38,9 @@ void add_tile(const Real* __restrict values, int length, const Layout& layout, d
     *totals += sum_in_double(values, length);
   } else if (layout.kind == Layout::kContiguous) {
     for (int i = 0; i < length; ++i) totals[i] += values[i];
+  } else if (layout.run > 1) {
+    for (int i = 0; i < length; i += layout.run)
+      totals[layout.offsets[i]] += sum_in_double(values + i, layout.run);
   } else {
     for (int i = 0; i < length; ++i) totals[layout.offsets[i]] += values[i];
   }

@@ -17,6 +17,7 @@ struct Tile {
 struct Layout {
   enum Kind { kConstant, kContiguous, kScattered } kind = kConstant;
   std::vector<int64_t> offsets;  // if scattered
+  int run = 1;                   // so many elements in a row have one offset, as a per-row parameter's do
 
   int64_t offset(int position) const {
     return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0;
@@ -82,7 +83,7 @@ class Tiling {
       constant &= operand.strides[dim] == 0;
       contiguous &= operand.strides[dim] == dense;
     }
-    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}};
+    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1};
 
     std::vector<int64_t> offsets(longest());
     dense = 1;
@@ -90,7 +91,8 @@ class Tiling {
       for (int64_t i = dense; i < dense * extent(dim); ++i)
         offsets[i] = offsets[i - dense] + operand.strides[dim];
     }
-    return {Layout::kScattered, std::move(offsets)};
+    const int last = job_.rank - 1;
+    return {Layout::kScattered, std::move(offsets), operand.strides[last] == 0 ? int(job_.sizes[last]) : 1};
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cpu/simd.h"
+#include "cpu/tile_kernel.h"
 #include "cpu/tiling.h"
 
 namespace ts::cpu {
@@ -35,6 +36,14 @@ void pad(Real* buffer, int length) {
   std::fill(buffer + length, buffer + whole_packs<Real>(length), buffer[0]);
 }
 
+// In whole packs where the buffer has room. The next run overwrites what spills.
+template <class Real>
+TS_INLINE void fill_run(Real* buffer, int start, int run, Real value) {
+  constexpr int kWidth = Pack<Real>::size;
+  if (start + whole_packs<Real>(run) > kTileSize<Real>) return void(std::fill_n(buffer + start, run, value));
+  for (int i = 0; i < run; i += kWidth) Pack<Real>(value).store_unaligned(buffer + start + i);
+}
+
 template <class Real>
 void gather(const Operand& operand, const Layout& layout, int64_t offset, int length, bool exact,
             Real* __restrict buffer) {
@@ -48,6 +57,10 @@ void gather(const Operand& operand, const Layout& layout, int64_t offset, int le
     const int64_t* offsets = layout.offsets.data();
     if (layout.kind == Layout::kContiguous) {
       for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + i), exact);
+    } else if (layout.run > 1) {
+      for (int i = 0; i < length; i += layout.run) {
+        fill_run(buffer, i, layout.run, to_working<Real>(read<Stored>(data, offset + offsets[i]), exact));
+      }
     } else {
       for (int i = 0; i < length; ++i)
         buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);

@@ -56,4 +56,23 @@ struct BetaUpdate {
   TS_INLINE T partial_b(const T& common) const { return digamma_rest(prior.b, v, m) + common + log_b; }
 };
 
+// The binomial coefficient completes the two lower cells of the table. All four logarithms are then small
+// near the mode, however large the counts. The mass is e^powers() all_rests().
+template <class T>
+struct BetaBinomialMass : BetaUpdate<T> {
+  Factorial<T> successes, failures, total;
+  T log_n, log_m;
+
+  TS_INLINE BetaBinomialMass(const BetaPrior<T>& prior, const T& n, const T& m, const T& trials)
+      : BetaUpdate<T>(prior, n, m, trials),
+        successes(n),
+        failures(m),
+        total(trials),
+        log_n(this->cell_log(successes, total, this->u, -this->determinant, prior.b.x)),
+        log_m(this->cell_log(failures, total, this->v, this->determinant, prior.a.x)) {}
+
+  TS_INLINE T powers() const { return this->prior_powers() + fma(this->n, log_n, this->m * log_m); }
+  TS_INLINE Rests<T> all_rests() const { return this->rests() * total / successes / failures; }
+};
+
 }  // namespace ts

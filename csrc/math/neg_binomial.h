@@ -10,16 +10,16 @@ namespace ts {
 template <class T>
 struct NegBinomialMass {
   T log_mass;
-  T p;            // the partial in log mu is p (n - mu)
-  T partial_phi;  // at a fixed mean
+  T p;                    // the partial in log mu is p (n - mu)
+  T partial_phi;          // at a fixed mean
+  T partial_phi_at_odds;  // at a fixed p
 };
 
 // The limit of an infinite phi.
 template <class T>
-TS_INLINE T poisson_log_mass(const T& n, const T& mu, bool propto) {
+TS_INLINE T poisson_log_mass(const T& n, const T& mu) {
   const Factorial<T> count(n);
-  T counted = n * log_ratio(mu, count.shifted, (mu - n) - T(kShift<T>));
-  if (!propto) counted = counted - Rests<T>::of(count).log();
+  const T counted = n * log_ratio(mu, count.shifted, (mu - n) - T(kShift<T>)) - Rests<T>::of(count).log();
   return (n - mu) + select(n == T(0), T(0), counted);
 }
 
@@ -27,28 +27,32 @@ TS_INLINE T poisson_log_mass(const T& n, const T& mu, bool propto) {
 // near 1 at the mode, and the first is near 1 for any large phi.
 template <class T>
 TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Factorial<T>& shape,
-                                               bool wants_phi, bool propto) {
+                                               bool wants_phi) {
   const T phi = shape.x, c = T(kShift<T>), excess = n - mu;
   const T sum = mu + phi, inverse_sum = T(1) / sum, weight = phi * shape.inverse, lag = c * shape.inverse;
   const T gap = fma(weight, excess, -(lag * mu)), p = phi * inverse_sum;
   const LogRatio<T> shape_log((n + phi + c) * weight, sum, gap);
 
   // At n = 0 the mass is p^phi alone, and keeps its relative accuracy however near 1 it is. The partial in
-  // phi is psi(t) - psi(phi) + log p - (n - mu) / (mu + phi), less the terms in 1 / phi, which cancel.
-  NegBinomialMass<T> mass{phi * shape_log.value(), p, shape_log.minus_linear(gap * inverse_sum)};
+  // phi is psi(t) - psi(phi) + log p. A fixed mean takes off (n - mu) / (mu + phi), and with it every term
+  // in 1 / phi.
+  const T log_p = shape_log.value();  // with log(t' / phi')
+  NegBinomialMass<T> mass{phi * log_p, p, shape_log.minus_linear(gap * inverse_sum), log_p};
   if (const auto counted = n > T(0); any(counted)) {
     const Factorial<T> count(n), total(n + phi);
-    if (wants_phi)
-      mass.partial_phi = mass.partial_phi + fma(-n * lag, inverse_sum, digamma_rest(shape, total, n));
+    if (wants_phi) {
+      const T rest = digamma_rest(shape, total, n);
+      mass.partial_phi = mass.partial_phi + fma(-n * lag, inverse_sum, rest);
+      mass.partial_phi_at_odds = log_p + rest;
+    }
     const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -p * (excess + c));
-    Rests<T> rests = Rests<T>::of(total) / shape * phi / total.x;
-    if (!propto) rests = rests / count;
+    const Rests<T> rests = Rests<T>::of(total) / shape / count * phi / total.x;
     mass.log_mass = select(counted, mass.log_mass + fma(n, count_log, rests.log()), mass.log_mass);
   }
 
   const auto is_poisson = phi == T(kInfinity);
   if (any(is_poisson)) {
-    mass.log_mass = select(is_poisson, poisson_log_mass(n, mu, propto), mass.log_mass);
+    mass.log_mass = select(is_poisson, poisson_log_mass(n, mu), mass.log_mass);
     mass.p = select(is_poisson, T(1), mass.p);
     mass.partial_phi = select(is_poisson, T(0), mass.partial_phi);
   }

@@ -96,7 +96,7 @@ TS_INLINE double draw_poisson(Random& random, double mean) {
   const TransformedRejection hat{
       mean + 0.43, -0.059 + 0.02483 * b, b, 0.9277 - 3.6224 / (b - 2), 1.1239 + 1.1328 / (b - 3.4),
       kInfinity};
-  return hat.draw(random, [&](double k) { return poisson_log_mass(k, mean, false); });
+  return hat.draw(random, [&](double k) { return poisson_log_mass(k, mean); });
 }
 
 // For a chance p <= 1/2.
@@ -110,7 +110,7 @@ TS_INLINE double draw_rarer_outcomes(Random& random, double trials, double p) {
   // Up to a constant, the mass is that of two Poisson counts. The second's part is a ratio to its mean.
   const auto log_mass = [&](double k) {
     const Factorial<double> others(trials - k);
-    return poisson_log_mass(k, mean, false) - (k - mean) - Rests<double>::of(others).log() +
+    return poisson_log_mass(k, mean) - (k - mean) - Rests<double>::of(others).log() +
            others.x *
                log_ratio(0.25 * (trials - mean), 0.25 * others.shifted, 0.25 * ((k - mean) - kShift<double>));
   };

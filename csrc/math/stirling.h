@@ -48,9 +48,7 @@ template <class T>
 struct Rests {
   T exponent, above, below, radicand;  // stands for e^exponent sqrt(radicand) above / below
 
-  TS_INLINE static Rests one() { return {T(0), T(1), T(1), T(1)}; }
   TS_INLINE static Rests of(const Factorial<T>& f) { return {f.series, T(1), f.product, f.shifted}; }
-  TS_INLINE static Rests inverse_of(const Factorial<T>& f) { return {-f.series, f.product, T(1), f.inverse}; }
 
   TS_INLINE Rests operator*(const Factorial<T>& f) const {
     return {exponent + f.series, above, below * f.product, radicand * f.shifted};

@@ -1,7 +1,5 @@
 """An elementwise op whose second argument is the linear predictor ``alpha + x @ beta``."""
 
-import contextlib
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,40 +12,20 @@ from .arguments import Argument, broadcast_shape, shape_of, working_dtype
 from .derivatives import masked_product
 from .fused import Call, chain_rule
 from .kernel import Kernel
+from .masking import finite_part, is_known_finite, poison, without_autocast
 
 # The bits of the arguments (y, x, alpha, beta, phi).
 _X, _ALPHA, _BETA, _PHI = 2, 4, 8, 16
 
 
-def _without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
-
-
-def _is_known_finite(tensor: Tensor) -> bool:
-    """Looks only where that is cheap and safe: at plain CPU tensors, with nothing recording."""
-    return not modes.is_recorded() and bool(
-        _C.is_valid("check_interval", (tensor, -math.inf, math.inf, math.nan))
-    )
-
-
-def _finite_part(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.where(tensor.isfinite(), tensor, 0).to(dtype)
-
-
-def _poison(tensor: Tensor) -> Tensor:
-    """NaN for each row that is not finite, else 0."""
-    rest = torch.where(tensor.isfinite(), 0, tensor).sum(-1)
-    return rest - rest
-
-
 def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype) -> Tensor:
     """``alpha + x @ beta`` by torch. NaN stays out of the product, so a masked row spoils no gradient."""
     offset = alpha
-    if not _is_known_finite(beta):
-        beta, offset = _finite_part(beta, dtype), _poison(beta).unsqueeze(-1) + offset.to(dtype)
-    if not _is_known_finite(x):
-        x, offset = _finite_part(x, dtype), _poison(x) + offset.to(dtype)
-    with _without_autocast(x.device):
+    if not is_known_finite(beta):
+        beta, offset = finite_part(beta), poison(beta).unsqueeze(-1) + offset.to(dtype)
+    if not is_known_finite(x):
+        x, offset = finite_part(x), poison(x) + offset.to(dtype)
+    with without_autocast(x.device):
         return (beta.to(dtype) @ x.to(dtype).mT + offset).to(dtype)
 
 
@@ -146,13 +124,13 @@ def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
 
 def _x_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
     batch = list(range(beta.ndim - 1))
-    with _without_autocast(x.device):
+    with without_autocast(x.device):
         gradient: Tensor = torch.tensordot(
-            _summed_to_product(weights, x, beta), _finite_part(beta, weights.dtype), (batch, batch)
+            _summed_to_product(weights, x, beta), finite_part(beta).to(weights.dtype), (batch, batch)
         )
     return gradient
 
 
 def _beta_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
-    with _without_autocast(x.device):
-        return _summed_to_product(weights, x, beta) @ _finite_part(x, weights.dtype)
+    with without_autocast(x.device):
+        return _summed_to_product(weights, x, beta) @ finite_part(x).to(weights.dtype)

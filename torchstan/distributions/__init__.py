@@ -1,4 +1,8 @@
 """Subclasses of ``torch.distributions.Distribution`` whose ``log_prob`` is one fused kernel."""
 
+from . import _kl  # noqa: F401
 from .beta_binomial import *
+from .beta_neg_binomial import *
+from .dirichlet_multinomial import *
 from .neg_binomial import *
+from .student_t import *

@@ -160,10 +160,17 @@ class KernelDistribution(Distribution):
     def _doubles(self) -> list[Tensor]:
         return [self._double(name) for name in self._given]
 
-    def _statistic(self, value: Tensor, own_shape: Sequence[int] = ()) -> Tensor:
-        return value.to(self._options()["dtype"]).expand((*self._batch_shape, *own_shape))
+    def _rounded(self, value: Tensor) -> Tensor:
+        return value.to(self._options()["dtype"])
 
-    def _draw(self, sampler: Kernel, sample_shape: Sequence[int], *parameters: Tensor) -> Tensor:
-        """A float64 draw for each batch element, from a key that torch's generator gives it."""
-        keys = torch.randint(2**53, (*sample_shape, *self._batch_shape), device=self._options()["device"])
+    def _statistic(self, value: Tensor, own_shape: Sequence[int] = ()) -> Tensor:
+        return self._rounded(value).expand((*self._batch_shape, *own_shape))
+
+    def _draw(
+        self, sampler: Kernel, sample_shape: Sequence[int], *parameters: Tensor, own_shape: Sequence[int] = ()
+    ) -> Tensor:
+        """A float64 draw for each element, from a key that torch's generator gives it."""
+        keys = torch.randint(
+            2**53, (*sample_shape, *self._batch_shape, *own_shape), device=self._options()["device"]
+        )
         return sampler(keys, *[value.detach() for value in parameters])

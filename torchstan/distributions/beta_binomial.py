@@ -1,5 +1,6 @@
 """The beta-binomial distribution."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,13 @@ from ._validation import check_integers, holds
 
 __all__ = ["BetaBinomial"]
 
-_sampler = Kernel("beta_binomial_rng", "key", "total_count", "concentration1", "concentration0")
+beta_binomial_sampler = Kernel("beta_binomial_rng", "key", "total_count", "concentration1", "concentration0")
+
+
+def rounded_down(counts: Tensor, dtype: torch.dtype) -> Tensor:
+    """A count that the dtype cannot hold must not be rounded up, past the number of trials."""
+    nearest = counts.to(dtype)
+    return torch.where(nearest.double() > counts, nearest.nextafter(nearest.new_zeros(())), nearest)
 
 
 class BetaBinomial(KernelDistribution):
@@ -28,6 +35,7 @@ class BetaBinomial(KernelDistribution):
         "total_count": constraints.nonnegative_integer,
     }
     has_enumerate_support = True
+    approx_log_prob_tol = 0.0  # Pyro's; log_prob is exact whatever it is set to
 
     concentration1 = parameter("concentration1")
     concentration0 = parameter("concentration0")
@@ -60,9 +68,9 @@ class BetaBinomial(KernelDistribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         alpha, beta, trials = self._doubles()
-        draws = self._draw(_sampler, sample_shape, trials, alpha, beta).to(self._options()["dtype"])
-        # A count that the dtype cannot hold must not be rounded up out of the support.
-        return torch.where(draws.double() > trials, draws.nextafter(draws.new_zeros(())), draws)
+        return rounded_down(
+            self._draw(beta_binomial_sampler, sample_shape, trials, alpha, beta), self._options()["dtype"]
+        )
 
     @property
     def mean(self) -> Tensor:
@@ -82,12 +90,19 @@ class BetaBinomial(KernelDistribution):
         peak = ((trials + 1) * ((alpha - 1) / (alpha + beta - 2))).floor().clamp(min=0).minimum(trials)
         return self._statistic(torch.where(alpha + beta > 2, peak, torch.where(alpha > beta, trials, 0)))
 
+    def _counts(self) -> Tensor:
+        trials = self._double("total_count")
+        return torch.arange(int(trials.max()) + 1 if trials.numel() else 0, device=trials.device)
+
+    def _log_masses(self, counts: Tensor) -> Tensor:
+        """In float64, with the counts along a last dimension."""
+        alpha, beta, trials = (value.unsqueeze(-1) for value in self._doubles())
+        return functional.beta_binomial_lpmf(counts, trials, alpha, beta)
+
     def entropy(self) -> Tensor:
         """The sum over the support, so time and memory grow with the largest ``total_count``."""
-        alpha, beta, trials = (value.unsqueeze(-1) for value in self._doubles())
-        counts = torch.arange(int(trials.max()) + 1 if trials.numel() else 0, device=trials.device)
-        log_mass = functional.beta_binomial_lpmf(counts, trials, alpha, beta)
-        return self._statistic(-(log_mass.exp() * torch.where(counts > trials, 0, log_mass)).sum(-1))
+        log_mass = self._log_masses(self._counts())
+        return self._statistic(-(log_mass.exp() * torch.where(log_mass == -math.inf, 0, log_mass)).sum(-1))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         trials = self._double("total_count")

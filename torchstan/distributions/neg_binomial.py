@@ -1,4 +1,4 @@
-"""The negative binomial distribution by its mean and precision, and its regression."""
+"""The negative binomial distribution in each of its parameterisations, with extra zeros, and its regression."""
 
 import math
 from collections.abc import Sequence
@@ -12,17 +12,29 @@ from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
 from .._engine.regression import linear_predictor, product_shape
 from ._base import KernelDistribution, one_of, parameter
+from ._validation import probability_below_one
 
-__all__ = ["NegativeBinomial2", "NegativeBinomial2LogGLM"]
+__all__ = [
+    "GammaPoisson",
+    "NegativeBinomial",
+    "NegativeBinomial2",
+    "NegativeBinomial2LogGLM",
+    "ZeroInflatedNegativeBinomial2",
+]
 
 _sampler = Kernel("neg_binomial_2_log_rng", "key", "log_mu", "phi")
+_by_probs = Kernel("neg_binomial_probs_lpmf", "value", "total_count", "probs")
+_by_logits = Kernel("neg_binomial_logits_lpmf", "value", "total_count", "logits")
+_zero_inflated_by_log_mean = Kernel(
+    "zero_inflated_neg_binomial_2_log_lpmf", "value", "log_mu", "phi", "gate_logits"
+)
 
 
-class _MeanAndPrecision(KernelDistribution):
-    """The moments and the sampler, given the mean and ``phi``."""
+class _GammaMixture(KernelDistribution):
+    """The moments and the sampler of a negative binomial, given its mean and its precision in float64."""
 
     support = constraints.nonnegative_integer
-    phi = parameter("phi")
+    _precision_name = "phi"
 
     def _log_mean(self) -> Tensor:
         raise NotImplementedError
@@ -30,10 +42,21 @@ class _MeanAndPrecision(KernelDistribution):
     def _mean(self) -> Tensor:
         return self._log_mean().exp()
 
+    def _precision(self) -> Tensor:
+        return self._double(self._precision_name)
+
+    def _odds(self) -> Tensor:
+        return self._mean() / self._precision()
+
+    def _peak(self) -> Tensor:
+        return torch.where(self._precision() > 1, (self._mean() - self._odds()).floor(), 0)
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._draw(_sampler, sample_shape, self._log_mean(), self._double("phi")).to(
-            self._options()["dtype"]
-        )
+        return self._rounded(self._draw(_sampler, sample_shape, self._log_mean(), self._precision()))
+
+
+class MeanAndPrecision(_GammaMixture):
+    """Any plain negative binomial."""
 
     @property
     def mean(self) -> Tensor:
@@ -41,37 +64,24 @@ class _MeanAndPrecision(KernelDistribution):
 
     @property
     def variance(self) -> Tensor:
-        mean = self._mean()
-        return self._statistic(mean * (1 + mean / self._double("phi")))
+        return self._statistic(self._mean() * (1 + self._odds()))
 
     @property
     def mode(self) -> Tensor:
-        mean, phi = self._mean(), self._double("phi")
-        return self._statistic(torch.where(phi > 1, (mean - mean / phi).floor(), 0))
+        return self._statistic(self._peak())
 
 
-class NegativeBinomial2(_MeanAndPrecision):
-    """Counts with mean ``mu`` and variance ``mu + mu**2 / phi``. Stan's ``neg_binomial_2``.
-
-    Give either ``mu`` or ``log_mu``. An infinite ``phi`` is the Poisson distribution.
-    """
+class _ByMean(_GammaMixture):
+    """Takes ``mu`` or ``log_mu``, and shows both."""
 
     arg_constraints = {"mu": constraints.nonnegative, "log_mu": constraints.real, "phi": constraints.positive}
     _limits = {"log_mu": -math.inf, "phi": math.inf}
 
-    def __init__(
-        self,
-        mu: Argument | None = None,
-        phi: Argument | None = None,
-        *,
-        log_mu: Argument | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__({**one_of(mu=mu, log_mu=log_mu), "phi": phi}, validate_args)
+    phi = parameter("phi")
 
     @property
     def mu(self) -> Tensor:
-        return self._broadcast("mu") if "mu" in self._given else self.mean
+        return self._broadcast("mu") if "mu" in self._given else self._statistic(self._mean())
 
     @property
     def log_mu(self) -> Tensor:
@@ -83,12 +93,167 @@ class NegativeBinomial2(_MeanAndPrecision):
     def _mean(self) -> Tensor:
         return self._double("mu") if "mu" in self._given else super()._mean()
 
+
+class NegativeBinomial2(_ByMean, MeanAndPrecision):
+    """Counts with mean ``mu`` and variance ``mu + mu**2 / phi``. Stan's ``neg_binomial_2``.
+
+    Give either ``mu`` or ``log_mu``. An infinite ``phi`` is the Poisson distribution.
+    """
+
+    def __init__(
+        self,
+        mu: Argument | None = None,
+        phi: Argument | None = None,
+        *,
+        log_mu: Argument | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__({**one_of(mu=mu, log_mu=log_mu), "phi": phi}, validate_args)
+
     def log_prob(self, value: Tensor) -> Tensor:
         lpmf = functional.neg_binomial_2_lpmf if "mu" in self._given else functional.neg_binomial_2_log_lpmf
         return lpmf(self._outcome(value), *self._given.values())
 
 
-class NegativeBinomial2LogGLM(_MeanAndPrecision):
+class ZeroInflatedNegativeBinomial2(_ByMean):
+    """An extra zero with the chance ``sigmoid(gate_logits)``, and otherwise a ``NegativeBinomial2`` count."""
+
+    arg_constraints = {**_ByMean.arg_constraints, "gate_logits": constraints.real}
+    _limits = {**_ByMean._limits, "gate_logits": -math.inf}
+
+    gate_logits = parameter("gate_logits")
+
+    def __init__(
+        self,
+        mu: Argument | None = None,
+        phi: Argument | None = None,
+        *,
+        gate_logits: Argument,
+        log_mu: Argument | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__(
+            {**one_of(mu=mu, log_mu=log_mu), "phi": phi, "gate_logits": gate_logits}, validate_args
+        )
+
+    @property
+    def gate(self) -> Tensor:
+        return self._statistic(self._double("gate_logits").sigmoid())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        lpmf = (
+            functional.zero_inflated_neg_binomial_2_lpmf
+            if "mu" in self._given
+            else _zero_inflated_by_log_mean
+        )
+        return lpmf(self._outcome(value), *self._given.values())
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        counts = super().sample(sample_shape)
+        is_extra = torch.rand_like(counts, dtype=torch.float64) < self._double("gate_logits").sigmoid()
+        return counts.masked_fill(is_extra, 0)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._statistic(self._double("gate_logits").neg().sigmoid() * self._mean())
+
+    @property
+    def variance(self) -> Tensor:
+        gate, mean = self._double("gate_logits"), self._mean()
+        return self._statistic(gate.neg().sigmoid() * mean * (1 + self._odds() + gate.sigmoid() * mean))
+
+    @property
+    def mode(self) -> Tensor:
+        peak, parameters = (
+            self._peak().detach(),
+            (self._log_mean(), self._precision(), self._double("gate_logits")),
+        )
+        beats_zero = _zero_inflated_by_log_mean(peak, *parameters) > _zero_inflated_by_log_mean(
+            0, *parameters
+        )
+        return self._statistic(torch.where(beats_zero, peak, 0))
+
+
+class GammaPoisson(MeanAndPrecision):
+    """Poisson counts whose mean is Gamma(concentration, rate). Stan's ``neg_binomial``, with Pyro's arguments."""
+
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    _limits = {"rate": math.inf}
+    _precision_name = "concentration"
+
+    concentration = parameter("concentration")
+    rate = parameter("rate")
+
+    def __init__(self, concentration: Argument, rate: Argument, validate_args: bool | None = None) -> None:
+        super().__init__({"concentration": concentration, "rate": rate}, validate_args)
+
+    def _log_mean(self) -> Tensor:
+        return self._precision().log() - self._double("rate").log()
+
+    def _mean(self) -> Tensor:
+        return self._precision() / self._double("rate")
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return functional.neg_binomial_lpmf(self._outcome(value), *self._given.values())
+
+
+class NegativeBinomial(MeanAndPrecision):
+    """Successes of the chance ``probs`` before ``total_count`` failures, as in torch. Give ``probs`` or ``logits``."""
+
+    arg_constraints = {
+        "total_count": constraints.nonnegative,
+        "probs": probability_below_one,
+        "logits": constraints.real,
+    }
+    _limits = {"logits": -math.inf}
+    _precision_name = "total_count"
+
+    total_count = parameter("total_count")
+
+    def __init__(
+        self,
+        total_count: Argument,
+        probs: Argument | None = None,
+        logits: Argument | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        super().__init__({"total_count": total_count, **one_of(probs=probs, logits=logits)}, validate_args)
+
+    @property
+    def probs(self) -> Tensor:
+        return (
+            self._broadcast("probs") if "probs" in self._given else self._statistic(self._logits().sigmoid())
+        )
+
+    @property
+    def logits(self) -> Tensor:
+        return self._statistic(self._logits()) if "probs" in self._given else self._broadcast("logits")
+
+    @property
+    def param_shape(self) -> torch.Size:
+        return self.batch_shape
+
+    def _logits(self) -> Tensor:
+        return self._double("probs").logit() if "probs" in self._given else self._double("logits")
+
+    def _odds(self) -> Tensor:
+        if "probs" in self._given:
+            return self._double("probs") / (1 - self._double("probs"))
+        return self._logits().exp()
+
+    def _log_mean(self) -> Tensor:
+        return self._precision().log() + self._logits()
+
+    def _mean(self) -> Tensor:
+        return self._precision() * self._odds()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (_by_probs if "probs" in self._given else _by_logits)(
+            self._outcome(value), *self._given.values()
+        )
+
+
+class NegativeBinomial2LogGLM(MeanAndPrecision):
     """``NegativeBinomial2(log_mu=alpha + beta @ x.T, phi=phi)``. Stan's ``neg_binomial_2_log_glm``.
 
     ``x`` is (N, K) and ``beta`` is (..., K). The batch shape is (..., N), and each event is one row's count.
@@ -103,6 +268,7 @@ class NegativeBinomial2LogGLM(_MeanAndPrecision):
     _limits = {"alpha": -math.inf, "phi": math.inf}
 
     alpha = parameter("alpha")
+    phi = parameter("phi")
 
     def __init__(
         self, x: Tensor, alpha: Argument, beta: Tensor, phi: Argument, validate_args: bool | None = None

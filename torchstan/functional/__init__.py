@@ -2,7 +2,9 @@
 
 Arguments are tensors or Python numbers, and broadcast. An outcome outside the support gives -inf, and an
 invalid parameter NaN, in that element alone. ``reduction="sum"`` gives the total, added up in double.
-``propto=True`` may leave out terms in the counts alone.
+``propto=True`` allows constants and terms in the counts alone to be left out. The counts' terms are what keeps
+a log mass small and exact, so it still has them.
 """
 
 from .counts import *
+from .student_t import *

@@ -1,0 +1,73 @@
+// Student's t, in one dimension and in several. An infinite nu is the normal limit.
+#pragma once
+
+#include "core/op.h"
+#include "math/student_t.h"
+
+namespace ts::student_t {
+
+template <class T>
+TS_INLINE auto is_ordinary_freedom(T nu) {
+  return is_moderate(nu) || nu == T(kInfinity);
+}
+
+struct Lpdf : Op<0, 4, 0b0010> {
+  static constexpr const char* kName = "student_t_lpdf";
+
+  TS_INLINE static Domain domain(double y, double nu, double mu, double sigma) {
+    return domain_of(!is_nan(y) && nu > 0 && abs(mu) < kInfinity && is_positive(sigma), abs(y) < kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T y, T nu, T mu, T sigma) {
+    return abs(y - mu) <= sigma * T(kIsSingle<T> ? 0x1p30 : 0x1p150) && is_ordinary_freedom(nu) &&
+           is_moderate(sigma);
+  }
+
+  template <class T>
+  TS_INLINE static StudentPeak<T> terms(T, T nu, T, T) {
+    return {nu, T(0.5)};
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T y, T nu, T mu, T sigma, const StudentPeak<T>& peak, Partials<T, 4>& d) {
+    const T inverse_sigma = T(1) / sigma, r = (y - mu) * inverse_sigma;
+    const StudentDensity<T> density(r * r, nu, T(0.5), peak);
+    d[2] = density.pull * r * inverse_sigma, d[0] = -d[2];
+    d[1] = density.partial_nu;
+    d[3] = density.nearness * fma(r, r, T(-1)) * inverse_sigma;
+    return density.log_density - log_ratio(sigma, T(1));
+  }
+};
+
+// From the dimension, the squared Mahalanobis distance and the log determinant of the scale's Cholesky
+// factor.
+struct RadialLpdf : Op<1, 3, 0b1001> {
+  static constexpr const char* kName = "student_t_radial_lpdf";
+
+  TS_INLINE static Domain domain(double p, double q, double log_scale, double nu) {
+    return domain_of(is_nonnegative(p) && q >= 0 && abs(log_scale) < kInfinity && nu > 0, q < kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T p, T q, T log_scale, T nu) {
+    return is_moderate_count(p) && q >= T(0) && q <= T(kIsSingle<T> ? 0x1p60 : 0x1p300) &&
+           abs(log_scale) < T(kInfinity) && is_ordinary_freedom(nu);
+  }
+
+  template <class T>
+  TS_INLINE static StudentPeak<T> terms(T p, T, T, T nu) {
+    return {nu, T(0.5) * p};
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T p, T q, T log_scale, T nu, const StudentPeak<T>& peak, Partials<T, 3>& d) {
+    const StudentDensity<T> density(q, nu, T(0.5) * p, peak);
+    d[0] = T(-0.5) * density.pull, d[1] = T(-1), d[2] = density.partial_nu;
+    return density.log_density - log_scale;
+  }
+};
+
+using Family = OpList<Lpdf, RadialLpdf>;
+
+}  // namespace ts::student_t

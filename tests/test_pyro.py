@@ -1,0 +1,168 @@
+"""torchstan.pyro inside Pyro's inference, and as a stand-in for torch's and Pyro's classes."""
+
+import inspect
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from .laws import LAWS, Law
+
+pyro = pytest.importorskip("pyro")
+
+from pyro import distributions as theirs  # noqa: E402
+from pyro import infer, poutine  # noqa: E402
+
+from torchstan import pyro as ours  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_parameters():
+    pyro.clear_param_store()
+
+
+@pytest.fixture(params=LAWS)
+def law(request):
+    return Law(request.param, "cpu", ours)
+
+
+def test_plates_masks_and_to_event(law):
+    value, mask = law.outcomes[:4].expand(4, 2, 3, *law.outcomes.shape[3:]), torch.tensor([True, False, True])
+
+    def model():
+        with pyro.plate("outer", 4, dim=-3), pyro.plate("rows", 2, dim=-2), pyro.plate("columns", 3, dim=-1):
+            pyro.sample("masked", law.build().mask(mask), obs=value)
+            assert pyro.sample("drawn", law.build()).shape == value.shape
+        with pyro.plate("alone", 4):
+            pyro.sample("whole", law.build().to_event(2), obs=value)
+
+    trace = poutine.trace(model).get_trace()
+    trace.compute_log_prob()
+    torch.testing.assert_close(trace.nodes["masked"]["log_prob"], law.textbook(value) * mask)
+    torch.testing.assert_close(trace.nodes["whole"]["log_prob"], law.textbook(value).sum((1, 2)))
+
+
+def test_pickling_keeps_the_pyro_class(law):
+    assert type(pickle.loads(pickle.dumps(law.build()))) is law.type
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "beta-binomial",
+        "by rate",
+        "by probs",
+        "by logits",
+        "Dirichlet-multinomial",
+        "t",
+        "multivariate t by factor",
+    ],
+)
+def test_changing_the_import_is_the_whole_migration(name):
+    law = Law(name, "cpu", ours)
+    mine, peer = law.build(), Law(name, "cpu", theirs).build()
+    expected = [(p.name, p.default) for p in inspect.signature(type(peer)).parameters.values()]
+    got = [(p.name, p.default) for p in inspect.signature(type(mine)).parameters.values()]
+    for (our_name, our_default), (their_name, their_default) in zip(
+        got[: len(expected)], expected, strict=True
+    ):
+        assert our_name == their_name
+        assert their_default in (our_default, inspect.Parameter.empty)
+    for attribute in dir(peer):
+        if attribute.startswith("_") or attribute == "conjugate_update":
+            continue
+        try:
+            shown = getattr(peer, attribute)
+        except (NotImplementedError, IndexError):
+            continue
+        own = getattr(mine, attribute)
+        if isinstance(shown, (torch.Tensor, torch.Size, bool, int, float)):
+            torch.testing.assert_close(own, shown, equal_nan=True, msg=attribute)
+    torch.testing.assert_close(mine.log_prob(law.outcomes[:9]), peer.log_prob(law.outcomes[:9]))
+
+
+@pytest.mark.parametrize("elbo", [infer.TraceEnum_ELBO, infer.JitTraceEnum_ELBO])
+def test_enumeration_sums_out_a_beta_binomial(elbo):
+    data = torch.tensor([1.0, 7.0])
+
+    def model():
+        with pyro.plate("data", 2):
+            count = pyro.sample(
+                "count",
+                ours.BetaBinomial(pyro.param("a", torch.tensor(2.0)), 3.0, 5),
+                infer={"enumerate": "parallel"},
+            )
+            pyro.sample("seen", ours.NegativeBinomial2(count + 0.5, 4.0), obs=data)
+
+    counts = torch.arange(6.0).unsqueeze(-1)
+    joint = theirs.BetaBinomial(2.0, 3.0, 5).log_prob(counts) + theirs.GammaPoisson(
+        4.0, 4 / (counts + 0.5)
+    ).log_prob(data)
+    loss = elbo(max_plate_nesting=1).differentiable_loss(model, lambda: None)
+    torch.testing.assert_close(loss, -joint.logsumexp(0).sum())
+
+
+def conjugate_model(counts):
+    """Beta(2, 3) on q, and so Beta(2 + the counts' total, 3 + 4 N) after them."""
+    q = pyro.sample("q", theirs.Beta(2.0, 3.0))
+    with pyro.plate("data", 6):
+        pyro.sample("counts", ours.NegativeBinomial(4.0, q), obs=counts)
+
+
+COUNTS, POSTERIOR = torch.tensor([0.0, 3.0, 1.0, 8.0, 2.0, 4.0]), torch.distributions.Beta(20.0, 27.0)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_nuts(jit):
+    mcmc = infer.MCMC(infer.NUTS(conjugate_model, jit_compile=jit), 400, 100, disable_progbar=True)
+    mcmc.run(COUNTS)
+    draws = mcmc.get_samples()["q"]
+    assert draws.mean().item() == pytest.approx(POSTERIOR.mean.item(), abs=0.02)
+    assert draws.std().item() == pytest.approx(POSTERIOR.stddev.item(), rel=0.2)
+
+
+@pytest.mark.parametrize("elbo", [infer.Trace_ELBO, infer.JitTrace_ELBO])
+def test_svi_with_a_reparameterised_student_guide(elbo):
+    def model():
+        pyro.sample("z", ours.StudentT(5.0, 1.5, 0.5))
+
+    def guide():
+        scale = pyro.param("scale", torch.tensor(1.0), constraint=theirs.constraints.positive)
+        pyro.sample("z", ours.StudentT(5.0, pyro.param("loc", torch.tensor(0.0)), scale))
+
+    svi = infer.SVI(
+        model,
+        guide,
+        pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.98}),
+        elbo(64, vectorize_particles=True, max_plate_nesting=0),
+    )
+    for _ in range(150):
+        svi.step()
+    assert [pyro.param("loc").item(), pyro.param("scale").item()] == pytest.approx([1.5, 0.5], abs=0.05)
+
+
+@pytest.mark.parametrize("elbo", [infer.Trace_ELBO, infer.JitTrace_ELBO])
+def test_svi_gradients_through_every_class(law, elbo):
+    name, given = next(iter(law.parameters.items()))
+
+    def model(value):
+        pyro.sample("value", law.build(**{name: pyro.param("free", given.clone())}).to_event(2), obs=value)
+
+    loss = elbo(max_plate_nesting=0)
+    for value in law.outcomes[1:3]:
+        loss.loss_and_grads(model, lambda value: None, value)
+    given.requires_grad_()
+    torch.testing.assert_close(
+        pyro.param("free").unconstrained().grad,
+        torch.autograd.grad(-law.textbook(law.outcomes[1:3]).sum(), given)[0],
+    )
+
+
+def test_without_pyro_the_message_names_the_extra():
+    script = "import sys; sys.modules['pyro'] = None; import torchstan; import torchstan.pyro"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert "torchstan.pyro needs Pyro" in result.stderr

@@ -1,0 +1,98 @@
+"""The Dirichlet-multinomial log mass, from elementwise kernels and their sums along the categories."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from . import modes
+from .arguments import Argument, broadcast_shape, shape_of, working_dtype
+from .fused import Call, chain_rule
+from .kernel import Kernel
+
+_ALPHA = 2  # its bit among the arguments
+
+
+def _row_totals(step: str, *arguments: Argument) -> Tensor:
+    return _C.evaluate_rows(f"dirichlet_multinomial_{step}", arguments, 0, torch.float64, False)[0]
+
+
+def count_totals(ns: Tensor) -> Tensor:
+    """Each row's number of trials in float64; negative or NaN if one of its counts is."""
+    if modes.is_plain((ns,)):
+        return _row_totals("count", ns).squeeze(-1)
+    return torch.where(ns < 0, -math.inf, ns.double()).sum(-1)
+
+
+def _later_totals(values: Tensor) -> Tensor:
+    """For each category but the last, the total of those after it."""
+    return values[..., 1:].flip(-1).cumsum(-1).flip(-1)
+
+
+class DirichletMultinomialKernel(Kernel):
+    def __init__(self, name: str, beta_binomial: Kernel) -> None:
+        super().__init__(name, "ns", "alpha", counts=1)
+        self.beta_binomial = beta_binomial
+
+    def result_shape(self, arguments: Sequence[Argument]) -> tuple[int, ...]:
+        ns, alpha = map(shape_of, arguments)
+        if not alpha or alpha[-1] == 0:
+            raise ValueError(f"alpha must have shape (..., K) with K >= 1, not {tuple(alpha)}")
+        if not ns or ns[-1] != alpha[-1]:
+            raise ValueError(f"ns must have shape (..., {alpha[-1]}) to match alpha, not {tuple(ns)}")
+        return broadcast_shape(self.names, (ns, alpha))[:-1]
+
+    def evaluate(
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+    ) -> list[Tensor]:
+        self.result_shape(arguments)
+        ns, alpha = arguments
+        working, wants_alpha = working_dtype(dtype), int(bool(wanted & _ALPHA))
+        trials, shapes = _row_totals("count", ns), _row_totals("shape", alpha, math.inf)
+        minor = _row_totals("shape", alpha, 0.75 * shapes)
+        row, *common = _C.evaluate(
+            "dirichlet_multinomial_row",
+            (trials, shapes),
+            wants_alpha,
+            torch.float64,
+            False,
+            propto,
+            None,
+            False,
+        )
+        cells = ns, trials, alpha, shapes, minor, common[0] if common else 0.0
+        value, *partials = _C.evaluate_rows(
+            "dirichlet_multinomial_category", cells, wants_alpha, working, propto
+        )
+        value = (
+            row.add_(value).squeeze(-1).clamp_(max=0)
+        )  # a mass within rounding of 1 must not come out above it
+        return [(value.sum() if total else value).to(dtype, copy=True), *partials]
+
+    def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
+        return [(*self.result_shape(arguments), arguments[1].shape[-1])] * bool(wanted & _ALPHA)
+
+    def backward(
+        self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
+    ) -> list[Tensor | None]:
+        return [
+            None,
+            *chain_rule(gradient if call.total else gradient.unsqueeze(-1), partials, tensors[1:], direct),
+        ]
+
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        """Each count is beta-binomial among the trials that the categories before it left."""
+        ns, alpha = (x.double() for x in arguments)
+        # The last category has no trials of its own to share. A fault anywhere in a row goes to all of it.
+        n, trials = (
+            torch.nn.functional.pad(x, (0, 1)) for x in (ns[..., :-1], ns[..., :-1] + _later_totals(ns))
+        )
+        outside = ((ns < 0) | ns.isinf()).any(-1, keepdim=True)
+        invalid = ns.isnan().any(-1, keepdim=True) | ~((alpha > 0) & alpha.isfinite()).all(-1, keepdim=True)
+        n, trials = n.masked_fill(outside, -1), torch.where(invalid, math.nan, trials.masked_fill(outside, 0))
+        others = torch.nn.functional.pad(_later_totals(alpha), (0, 1), value=1.0)
+        terms = self.beta_binomial.differentiably((n, trials, alpha, others), torch.float64, total, propto)
+        return (terms if total else terms.sum(-1)).to(dtype)

@@ -1,0 +1,35 @@
+"""Keeps NaN out of torch's matrix operations, where a zero gradient times NaN would spoil a shared argument's.
+
+The caller replaces what is not finite, and adds the ``poison`` to the affected results instead.
+"""
+
+import contextlib
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _C
+from . import modes
+
+
+def is_known_finite(tensor: Tensor, above: float = -math.inf) -> bool:
+    """Looks only where that is cheap and safe: at plain CPU tensors, with nothing recording."""
+    if torch.compiler.is_compiling() or modes.is_recorded():
+        return False
+    return bool(_C.is_valid("check_interval", (tensor, above, math.inf, math.nan)))
+
+
+def finite_part(tensor: Tensor) -> Tensor:
+    return torch.where(tensor.isfinite(), tensor, 0)
+
+
+def poison(tensor: Tensor) -> Tensor:
+    """NaN for each row that is not finite, else 0. Its gradient goes to the entries at fault."""
+    rest = torch.where(tensor.isfinite(), 0, tensor).sum(-1)
+    return rest - rest
+
+
+def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)

@@ -1,0 +1,208 @@
+"""Student's t distribution, in one dimension and in several."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Gamma, constraints
+
+from .. import functional, special
+from .._engine import Argument
+from .._engine.arguments import broadcast_shape, shape_of
+from .._engine.modes import is_all_true
+from ..functional.student_t import log_density_at_centre
+from ._base import KernelDistribution, one_of, parameter
+from ._validation import check_for
+
+__all__ = ["MultivariateStudentT", "StudentT"]
+
+_is_finite = check_for(constraints.real)
+
+
+class _Student(KernelDistribution):
+    """What holds in any dimension. An infinite ``df`` is the normal distribution."""
+
+    has_rsample = True
+    _limits = {"df": math.inf}
+
+    df = parameter("df")
+    loc = parameter("loc")
+
+    def _is_in_support(self, value: Tensor, direct: bool) -> bool:
+        return _is_finite(value, direct) or is_all_true(~value.isnan())
+
+    def _log_scale(self) -> Tensor:
+        raise NotImplementedError
+
+    def _squared_scales(self) -> Tensor:
+        raise NotImplementedError
+
+    def _freedom(self) -> tuple[Tensor, Tensor]:
+        """Where ``df`` is infinite, and ``df`` with 1 there, so that no formula makes a NaN gradient of it."""
+        df = self._double("df")
+        return df == math.inf, torch.where(df == math.inf, 1, df)
+
+    def _per_event(self, value: Tensor) -> Tensor:
+        return value.unsqueeze(-1) if self.event_shape else value
+
+    def _exponentials(self, sample_shape: Sequence[int]) -> Tensor:
+        shape = (*sample_shape, *self.batch_shape)
+        return -torch.rand(shape, dtype=torch.float64, device=self._options()["device"]).neg().log1p()
+
+    @property
+    def mode(self) -> Tensor:
+        return self._statistic(self._double("loc"), self.event_shape)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._statistic(
+            torch.where(self._per_event(self._double("df")) > 1, self._double("loc"), math.nan),
+            self.event_shape,
+        )
+
+    @property
+    def variance(self) -> Tensor:
+        df = self._per_event(self._double("df"))
+        finite = self._squared_scales() * (1 + 2 / torch.where(df > 2, df - 2, 1))
+        return self._statistic(
+            torch.where(df > 2, finite, torch.where(df > 1, math.inf, math.nan)), self.event_shape
+        )
+
+    def entropy(self) -> Tensor:
+        (is_normal, df), dimension = self._freedom(), math.prod(self.event_shape)
+        decay = torch.where(
+            is_normal, dimension / 2, (df + dimension) / 2 * special.digamma_diff(df / 2, dimension / 2)
+        )
+        return self._statistic(
+            decay - log_density_at_centre(dimension, self._log_scale(), self._double("df"))
+        )
+
+
+class StudentT(_Student):
+    """``loc + scale * t``, where t has ``df`` degrees of freedom. Stan's ``student_t``, with torch's arguments."""
+
+    arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
+
+    scale = parameter("scale")
+
+    def __init__(
+        self, df: Argument, loc: Argument = 0.0, scale: Argument = 1.0, validate_args: bool | None = None
+    ) -> None:
+        super().__init__({"df": df, "loc": loc, "scale": scale}, validate_args)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return functional.student_t_lpdf(self._outcome(value), *self._given.values())
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Bailey's polar form, ``sqrt(df (e^(2 E / df) - 1)) cos(angle)``: exact, and smooth in ``df``."""
+        (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
+        rate = exponential / df
+        radius = torch.where(
+            is_normal, (2 * exponential).sqrt(), rate.exp() * (-df * (-2 * rate).expm1()).sqrt()
+        )
+        standard = radius * (2 * math.pi * torch.rand_like(exponential)).cos()
+        return self._rounded(self._double("loc") + self._double("scale") * standard)
+
+    def _log_scale(self) -> Tensor:
+        return self._double("scale").log()
+
+    def _squared_scales(self) -> Tensor:
+        return self._double("scale").square()
+
+
+class MultivariateStudentT(_Student):
+    """Stan's ``multi_student_t``, with Pyro's arguments. Give the scale matrix or its Cholesky factor.
+
+    As in Pyro, ``covariance_matrix`` is the scale matrix; the covariance is ``df / (df - 2)`` times it.
+    """
+
+    arg_constraints = {
+        "df": constraints.positive,
+        "loc": constraints.real_vector,
+        "scale_tril": constraints.lower_cholesky,
+        "scale_matrix": constraints.positive_definite,
+    }
+    support = constraints.real_vector
+
+    def __init__(
+        self,
+        df: Argument,
+        loc: Tensor,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+        *,
+        scale_matrix: Tensor | None = None,
+    ) -> None:
+        scale = one_of(scale_tril=scale_tril, scale_matrix=scale_matrix)
+        ((name, matrix),) = scale.items()
+        if not (event := shape_of(loc)[-1:]):
+            raise ValueError("loc must have shape (..., K), but has no dimensions")
+        if shape_of(matrix)[-2:] != (*event, *event):
+            raise ValueError(
+                f"{name} must have shape (..., {event[0]}, {event[0]}) to match loc, not {tuple(shape_of(matrix))}"
+            )
+        super().__init__({"df": df, "loc": loc, **scale}, validate_args, torch.Size(event))
+
+    @staticmethod
+    def infer_shapes(
+        df: tuple[int, ...],
+        loc: tuple[int, ...],
+        scale_tril: tuple[int, ...] = (),
+        scale_matrix: tuple[int, ...] = (),
+    ) -> tuple[tuple[int, ...], ...]:
+        return broadcast_shape(
+            ("df", "loc", "the scale"), (df, loc[:-1], (scale_tril or scale_matrix)[:-2])
+        ), loc[-1:]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        by_factor = "scale_tril" in self._given
+        lpdf = functional.multi_student_t_cholesky_lpdf if by_factor else functional.multi_student_t_lpdf
+        return lpdf(self._outcome(value), *self._given.values())
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2. G itself can underflow."""
+        (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
+        half = (df / 2).expand(exponential.shape)
+        log_precision = (
+            Gamma(half + 1, 1.0, validate_args=False).rsample() / half
+        ).log() - exponential / half
+        normal = torch.randn(
+            self._extended_shape(torch.Size(sample_shape)), dtype=half.dtype, device=half.device
+        )
+        correlated = torch.einsum("...ij,...j->...i", self._factor(), normal)
+        spread = torch.where(is_normal, 1, (-log_precision / 2).exp())
+        return self._rounded(self._double("loc") + correlated * spread.unsqueeze(-1))
+
+    def _factor(self) -> Tensor:
+        if "scale_tril" in self._given:
+            return self._double("scale_tril").tril()
+        factor: Tensor = torch.linalg.cholesky(self._double("scale_matrix"))
+        return factor
+
+    def _log_scale(self) -> Tensor:
+        return self._factor().diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+    def _squared_scales(self) -> Tensor:
+        return self._factor().square().sum(-1)
+
+    def _matrix(self, value: Tensor) -> Tensor:
+        return self._statistic(value, self.event_shape * 2)
+
+    @property
+    def scale_tril(self) -> Tensor:
+        return self._matrix(self._factor())
+
+    @property
+    def scale_matrix(self) -> Tensor:
+        if "scale_matrix" in self._given:
+            return self._broadcast("scale_matrix")
+        factor = self._factor()
+        return self._matrix(factor @ factor.mT)
+
+    covariance_matrix = scale_matrix
+
+    @property
+    def precision_matrix(self) -> Tensor:
+        return self._matrix(torch.cholesky_inverse(self._factor()))
