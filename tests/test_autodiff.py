@@ -131,7 +131,7 @@ def test_second_derivatives_where_the_incoming_gradient_is_zero(case):
 def test_one_tensor_in_two_places(op, device):
     arguments = op.sample((3,), device)
     case = Case(op, device)
-    shared = arguments[-1] + 0.5
+    shared = arguments[-1].abs() + 0.5
     case.agree(lambda f: torch.autograd.functional.hessian(lambda x: f(*[x] * len(case.reals)).sum(), shared))
 
 

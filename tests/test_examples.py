@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parent.parent
 
@@ -46,3 +47,26 @@ def test_the_code_in_the_docs_runs(page):
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, namespace)
+
+
+def test_nuts_matches_quadrature_under_a_wide_prior():
+    pytest.importorskip("pyro")
+    example = runpy.run_path(str(ROOT / "examples/wide_prior.py"))
+    mean, deviation = example["by_quadrature"]()
+    chain = example["sample_chain"](example["torchstan"].pyro.BetaBinomial, draws=1200, seed=0)
+    assert mean == pytest.approx(9.97, abs=0.005)
+    assert chain.dtype == torch.float32
+    assert chain.mean().item() == pytest.approx(9.97, abs=1)  # three standard errors
+    assert chain.std().item() == pytest.approx(deviation, rel=0.15)
+
+
+@pytest.mark.parametrize("zero_inflated", [False, True])
+def test_the_autoencoder_learns_as_it_does_with_torchs_likelihood(zero_inflated):
+    example = runpy.run_path(str(ROOT / "examples/single_cell_vae.py"))
+    counts = example["simulate"](256, 100)
+    ours, theirs = (
+        example["train"](counts, example[name], zero_inflated, 30)[0]
+        for name in ("with_torchstan", "with_torch")
+    )
+    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert ours[-1] < 0.8 * ours[0]

@@ -73,7 +73,7 @@ def test_changing_the_import_is_the_whole_migration(name):
         assert our_name == their_name
         assert their_default in (our_default, inspect.Parameter.empty)
     for attribute in dir(peer):
-        if attribute.startswith("_") or attribute == "conjugate_update":
+        if attribute.startswith("_"):
             continue
         try:
             shown = getattr(peer, attribute)

@@ -16,6 +16,27 @@ double beta_binomial() {
       stan::math::beta_binomial_lpmf(counts[0], counts[1], Parameter(reals[2]), Parameter(reals[3])));
 }
 
+double neg_binomial() {
+  return differentiate(stan::math::neg_binomial_lpmf(counts[0], Parameter(reals[1]), Parameter(reals[2])));
+}
+
+double beta_neg_binomial() {
+  return differentiate(stan::math::beta_neg_binomial_lpmf(counts[0], Parameter(reals[1]), Parameter(reals[2]),
+                                                          Parameter(reals[3])));
+}
+
+double yule_simon() { return differentiate(stan::math::yule_simon_lpmf(counts[0], Parameter(reals[1]))); }
+
+double dirichlet_multinomial() {
+  const int size = counts[2][0];
+  var total = 0;
+  for (auto row = counts[0].begin(); row != counts[0].end(); row += size) {
+    const Parameter alpha(reals[1].segment(row - counts[0].begin(), size));
+    total += stan::math::dirichlet_multinomial_lpmf(std::vector<int>(row, row + size), alpha);
+  }
+  return differentiate(total);
+}
+
 double glm() {
   const Eigen::Map<const Eigen::MatrixXd> x(reals[1].data(), counts[0].size(), reals[3].size());
   return differentiate(stan::math::neg_binomial_2_log_glm_lpmf(counts[0], x, var(reals[2][0]),

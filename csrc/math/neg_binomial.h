@@ -20,7 +20,7 @@ template <class T>
 TS_INLINE T poisson_log_mass(const T& n, const T& mu) {
   const Factorial<T> count(n);
   const T counted = n * log_ratio(mu, count.shifted, (mu - n) - T(kShift<T>)) - Rests<T>::of(count).log();
-  return (n - mu) + select(n == T(0), T(0), counted);
+  return at_most_certain((n - mu) + select(n == T(0), T(0), counted));
 }
 
 // The powers of the factorials join p^phi q^n as phi log(t' p / phi') + n log(t' q / n'). Both ratios are
@@ -47,7 +47,8 @@ TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Fa
     }
     const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -p * (excess + c));
     const Rests<T> rests = Rests<T>::of(total) / shape / count * phi / total.x;
-    mass.log_mass = select(counted, mass.log_mass + fma(n, count_log, rests.log()), mass.log_mass);
+    mass.log_mass =
+        select(counted, at_most_certain(mass.log_mass + fma(n, count_log, rests.log())), mass.log_mass);
   }
 
   const auto is_poisson = phi == T(kInfinity);

@@ -62,6 +62,12 @@ struct Rests {
   TS_INLINE T log() const { return exponent + log_ratio(above * sqrt(radicand), below); }
 };
 
+// A mass within rounding of 1 must not come out above it.
+template <class T>
+TS_INLINE T at_most_certain(T log_mass) {
+  return select(log_mass > T(0), T(0), log_mass);
+}
+
 // log(z' / x'), given d = z - x.
 template <class T>
 TS_INLINE T log_shifted_ratio(const Factorial<T>& z, const Factorial<T>& x, const T& d) {

@@ -6,12 +6,6 @@
 
 namespace ts::beta_binomial {
 
-// A mass within rounding of 1 must not come out above it.
-template <class T>
-TS_INLINE T at_most_certain(T log_mass) {
-  return select(log_mass > T(0), T(0), log_mass);
-}
-
 // Beta-binomial: p(n | N, alpha, beta) = choose(N, n) B(alpha + n, beta + N - n) / B(alpha, beta).
 struct Lpmf : Op<2, 2, 0b1100> {
   static constexpr const char* kName = "beta_binomial_lpmf";
@@ -106,7 +100,7 @@ struct YuleSimonLpmf : Op<1, 1, 0b10> {
     if (d.wants(0)) d[0] = reciprocal_gap(alpha, sum, n) - fma(m, digamma1p_slope(shape, total), log_shape);
     const Rests<T> rests = Rests<T>::of(shape) * count / total;
     const T later = rests.log() - fma(alpha, log_shape, m * log_shifted_ratio(total, count, alpha));
-    return log_ratio(alpha, sum, -n) + select(m == T(0), T(0), later);
+    return at_most_certain(log_ratio(alpha, sum, -n) + select(m == T(0), T(0), later));
   }
 };
 

@@ -85,7 +85,9 @@ class DirichletMultinomialKernel(Kernel):
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
         """Each count is beta-binomial among the trials that the categories before it left."""
-        ns, alpha = (x.double() for x in arguments)
+        # With the largest shape last, no partial sum of the gradient is much larger than the whole.
+        ns, alpha, order = torch.broadcast_tensors(*arguments, arguments[1].argsort(-1))
+        ns, alpha = ns.double().gather(-1, order), alpha.double().gather(-1, order)
         # The last category has no trials of its own to share. A fault anywhere in a row goes to all of it.
         n, trials = (
             torch.nn.functional.pad(x, (0, 1)) for x in (ns[..., :-1], ns[..., :-1] + _later_totals(ns))
