@@ -30,10 +30,13 @@ def evaluate(
     ``(x, beta)`` adds ``x @ beta`` to the second argument, and the total's partial in beta to the list.
     """
 
-def evaluate_rows(
-    op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype, propto: bool
+def evaluate_dirichlet_multinomial(
+    arguments: Sequence[Tensor | float], wants_alpha: bool, dtype: torch.dtype, total: bool
 ) -> list[Tensor]:
-    """Like ``evaluate``, but the value alone is summed, and along the last dimension, which it keeps."""
+    """From ``(ns, alpha)``: the value, then if wanted each element's partial in alpha, never summed."""
+
+def count_totals(ns: Tensor) -> Tensor:
+    """The float64 sums along the last dimension, which they keep; -inf or NaN where a count is at fault."""
 
 def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     """The lower triangle of each element's Hessian in the real arguments, row by row."""

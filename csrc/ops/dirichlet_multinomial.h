@@ -25,7 +25,7 @@ struct Count : Op<1, 0> {
   }
 };
 
-// A shape, or 0 if it is above `limit`.
+// A shape, or 0 if it is above 3/4 of `total`.
 struct Shape : Op<2, 0> {
   static constexpr const char* kName = "dirichlet_multinomial_shape";
 
@@ -37,8 +37,8 @@ struct Shape : Op<2, 0> {
   }
 
   template <class T>
-  TS_INLINE static T eval(T alpha, T limit, Partials<T, 0>&) {
-    return select(alpha > limit, T(0), alpha);
+  TS_INLINE static T eval(T alpha, T total, Partials<T, 0>&) {
+    return select(alpha > T(0.75) * total, T(0), alpha);
   }
 };
 
@@ -109,6 +109,22 @@ struct Category : Op<2, 4, 0b000100> {
   }
 };
 
-using Family = OpList<Count, Shape, Row, Category>;
+struct Mass : Op<2, 0> {
+  static constexpr const char* kName = "dirichlet_multinomial_mass";
+
+  TS_INLINE static Domain domain(double, double) { return Domain::kInside; }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T) {
+    return T(0) == T(0);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T row, T categories, Partials<T, 0>&) {
+    return at_most_certain(row + categories);
+  }
+};
+
+using Family = OpList<Count, Shape, Row, Category, Mass>;
 
 }  // namespace ts::dirichlet_multinomial

@@ -2,6 +2,7 @@
 // torchstan/_C.pyi documents each function.
 #include <pybind11/stl.h>
 
+#include "python/dirichlet_multinomial.h"
 #include "python/launcher.h"
 
 namespace ts::python {
@@ -86,17 +87,19 @@ py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned w
   return tensors;
 }
 
-py::list evaluate_rows(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype,
-                       bool propto) {
-  const Launcher launcher(op, views_of(arguments));
-  const DType result = floating_dtype(dtype), working = working_dtype(result);
-  std::vector<View> outputs(1 + launcher.signature().reals);
-  outputs[0] = launcher.allocate_row_totals(result);
-  for (size_t k = 1; k < outputs.size(); ++k) {
-    if ((wanted >> (k - 1)) & 1) outputs[k] = launcher.allocate(working);
-  }
-  launcher.run(outputs, {1, 0, propto}, working == DType::kFloat32);
-  return tensors_of(outputs);
+py::list evaluate_dirichlet_multinomial(const py::sequence& arguments, bool wants_alpha, py::handle dtype,
+                                        bool total) {
+  const std::vector<View> views = views_of(arguments);
+  const DType result = floating_dtype(dtype);
+  return tensors_of(
+      dirichlet_multinomial(views.at(0), views.at(1), wants_alpha, result, working_dtype(result), total));
+}
+
+py::object count_totals(py::handle ns) {
+  const Launcher launcher("dirichlet_multinomial_count", {View(ns).within_storage()});
+  const View totals = launcher.allocate_row_totals(DType::kFloat64);
+  launcher.run({totals}, {}, false);
+  return totals.tensor;
 }
 
 py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype) {
@@ -164,7 +167,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("count_arguments", [](std::string_view op) { return backend_for({}).signature(op).counts; });
   module.def("inspect", inspect);
   module.def("evaluate", evaluate);
-  module.def("evaluate_rows", evaluate_rows);
+  module.def("evaluate_dirichlet_multinomial", evaluate_dirichlet_multinomial);
+  module.def("count_totals", count_totals);
   module.def("hessian", hessian);
   module.def("chain_rule", chain_rule);
   module.def("is_valid", is_valid);

@@ -1,4 +1,4 @@
-"""The Dirichlet-multinomial log mass, from elementwise kernels and their sums along the categories."""
+"""The Dirichlet-multinomial log mass, whose kernel sums along the categories."""
 
 import math
 from collections.abc import Sequence
@@ -9,21 +9,17 @@ from torch import Tensor
 
 from .. import _C
 from . import modes
-from .arguments import Argument, broadcast_shape, shape_of, working_dtype
+from .arguments import Argument, broadcast_shape, shape_of
 from .fused import Call, chain_rule
 from .kernel import Kernel
 
 _ALPHA = 2  # its bit among the arguments
 
 
-def _row_totals(step: str, *arguments: Argument) -> Tensor:
-    return _C.evaluate_rows(f"dirichlet_multinomial_{step}", arguments, 0, torch.float64, False)[0]
-
-
 def count_totals(ns: Tensor) -> Tensor:
     """Each row's number of trials in float64; negative or NaN if one of its counts is."""
     if modes.is_plain((ns,)):
-        return _row_totals("count", ns).squeeze(-1)
+        return _C.count_totals(ns).squeeze(-1)
     return torch.where(ns < 0, -math.inf, ns.double()).sum(-1)
 
 
@@ -48,29 +44,7 @@ class DirichletMultinomialKernel(Kernel):
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
     ) -> list[Tensor]:
-        self.result_shape(arguments)
-        ns, alpha = arguments
-        working, wants_alpha = working_dtype(dtype), int(bool(wanted & _ALPHA))
-        trials, shapes = _row_totals("count", ns), _row_totals("shape", alpha, math.inf)
-        minor = _row_totals("shape", alpha, 0.75 * shapes)
-        row, *common = _C.evaluate(
-            "dirichlet_multinomial_row",
-            (trials, shapes),
-            wants_alpha,
-            torch.float64,
-            False,
-            propto,
-            None,
-            False,
-        )
-        cells = ns, trials, alpha, shapes, minor, common[0] if common else 0.0
-        value, *partials = _C.evaluate_rows(
-            "dirichlet_multinomial_category", cells, wants_alpha, working, propto
-        )
-        value = (
-            row.add_(value).squeeze(-1).clamp_(max=0)
-        )  # a mass within rounding of 1 must not come out above it
-        return [(value.sum() if total else value).to(dtype, copy=True), *partials]
+        return _C.evaluate_dirichlet_multinomial(arguments, bool(wanted & _ALPHA), dtype, total)
 
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
         return [(*self.result_shape(arguments), arguments[1].shape[-1])] * bool(wanted & _ALPHA)

@@ -45,11 +45,23 @@ def check_for(constraint: constraints.Constraint, limit: float | None = None) ->
     if rule in _INTERVALS:
         lower, upper, allowed = _INTERVALS[rule]
         return functools.partial(holds, check_interval, (lower, upper, allowed if limit is None else limit))
-    is_finite = check_for(constraints.real)
+    if rule is constraints.lower_cholesky:
+        return _is_lower_cholesky
     return lambda value, direct: is_finite(value, direct) and modes.is_all_true(rule.check(value))
 
 
+def _is_lower_cholesky(value: Any, direct: bool) -> bool:
+    matrix = value.detach()
+    return (
+        is_finite(matrix, direct)
+        and _is_positive(matrix.diagonal(0, -2, -1), direct)
+        and holds(check_interval, (0.0, 0.0, 0.0), matrix.triu(1), direct)
+    )
+
+
 is_count = check_for(constraints.nonnegative_integer)
+is_finite = check_for(constraints.real)
+_is_positive = check_for(constraints.positive)
 
 
 def refusal(name: str, value: Argument, distribution: object, expected: str) -> ValueError:

@@ -10,8 +10,8 @@ from .. import functional
 from .._engine import Argument
 from .._engine.arguments import broadcast_shape, shape_of
 from .._engine.dirichlet_multinomial import count_totals
-from .._engine.modes import is_all_true
 from ._base import KernelDistribution, parameter
+from ._validation import check_interval, holds
 from .beta_binomial import beta_binomial_sampler, rounded_down
 
 __all__ = ["DirichletMultinomial"]
@@ -61,8 +61,8 @@ class DirichletMultinomial(KernelDistribution):
         return constraints.multinomial(self.total_count)
 
     def _is_in_support(self, value: Tensor, direct: bool) -> bool:
-        trials = count_totals(value.detach())
-        return is_all_true((trials >= 0) & (trials <= self._given["total_count"]))
+        most = self._given["total_count"]
+        return holds(check_interval, (-1.0, most, most), count_totals(value), direct)
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = self._outcome(value)

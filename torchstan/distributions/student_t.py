@@ -13,11 +13,9 @@ from .._engine.arguments import broadcast_shape, shape_of
 from .._engine.modes import is_all_true
 from ..functional.student_t import log_density_at_centre
 from ._base import KernelDistribution, one_of, parameter
-from ._validation import check_for
+from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
-
-_is_finite = check_for(constraints.real)
 
 
 class _Student(KernelDistribution):
@@ -30,7 +28,7 @@ class _Student(KernelDistribution):
     loc = parameter("loc")
 
     def _is_in_support(self, value: Tensor, direct: bool) -> bool:
-        return _is_finite(value, direct) or is_all_true(~value.isnan())
+        return is_finite(value, direct) or is_all_true(~value.isnan())
 
     def _log_scale(self) -> Tensor:
         raise NotImplementedError

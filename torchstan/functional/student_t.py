@@ -14,7 +14,7 @@ from .._engine.arguments import (
     shape_of,
     working_dtype,
 )
-from .._engine.masking import finite_part, is_known_finite, poison, without_autocast
+from .._engine.masking import finite_part, is_known_finite, poison
 
 __all__ = ["multi_student_t_cholesky_lpdf", "multi_student_t_lpdf", "student_t_lpdf"]
 
@@ -72,7 +72,8 @@ def _check(y: Tensor, nu: Argument, mu: Tensor, matrix: Tensor, matrix_name: str
                     f"{name} must have shape (..., {square[-1]}) to match {matrix_name}, not {tuple(shape)}"
                 )
         broadcast_shape(
-            [f"the batch of {name}" for name in names], (outcomes[:-1], freedom, centres[:-1], square[:-2])
+            ("the batch of y", "nu", "the batch of mu", f"the batch of {matrix_name}"),
+            (outcomes[:-1], freedom, centres[:-1], square[:-2]),
         )
     return result_dtype(arguments, 0)
 
@@ -104,13 +105,11 @@ def _cholesky_or_identity(matrix: Tensor) -> tuple[Tensor, Tensor | None]:
 def _squared_distance(difference: Tensor, factor: Tensor) -> Tensor:
     """|factor^-1 difference|^2. All the vectors that share a factor become the rows of one solve."""
     if factor.ndim == 2:
-        rows = (
-            difference.reshape(-1, difference.shape[-1])
-            if difference.ndim != 2 and difference.shape[-1]
-            else difference
+        if difference.ndim == 2:
+            return _squared_norms(difference, factor)
+        return _squared_norms(torch.atleast_2d(difference).flatten(0, -2), factor).reshape(
+            difference.shape[:-1]
         )
-        whitened = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
-        return torch.linalg.vecdot(whitened, whitened).reshape(difference.shape[:-1])
     difference = torch.broadcast_tensors(difference, factor[..., 0])[0]
     batch = difference.shape[:-1]
     own = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
@@ -120,14 +119,13 @@ def _squared_distance(difference: Tensor, factor: Tensor) -> Tensor:
     rows = difference.permute(*order, -1).reshape(
         *sizes[: len(kept)], math.prod(sizes[len(kept) :]), factor.shape[-1]
     )
-    whitened = torch.linalg.solve_triangular(
-        factor.reshape(*sizes[: len(kept)], *factor.shape[-2:]).mT, rows, upper=True, left=False
-    )
-    return (
-        torch.linalg.vecdot(whitened, whitened)
-        .reshape(sizes)
-        .permute([order.index(dim) for dim in range(len(order))])
-    )
+    squared = _squared_norms(rows, factor.reshape(*sizes[: len(kept)], *factor.shape[-2:]))
+    return squared.reshape(sizes).permute([order.index(dim) for dim in range(len(order))])
+
+
+def _squared_norms(rows: Tensor, factor: Tensor) -> Tensor:
+    whitened: Tensor = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+    return (whitened * whitened).sum(-1)
 
 
 def _log_density(
@@ -135,14 +133,13 @@ def _log_density(
 ) -> Tensor:
     mu = mu.to(factor.dtype)
     difference = y.to(factor.dtype) - mu
-    with without_autocast(factor.device):
-        if is_known_finite(difference):
-            squared = _squared_distance(difference, factor)
-        else:  # an infinite outcome is outside the support, and an infinite centre is invalid
-            beyond = torch.where(
-                difference.isnan(), difference, torch.where(difference.isinf(), math.inf, 0)
-            ).sum(-1)
-            squared = _squared_distance(finite_part(difference), factor) + beyond + poison(mu)
+    if is_known_finite(difference):
+        squared = _squared_distance(difference, factor)
+    else:  # an infinite outcome is outside the support, and an infinite centre is invalid
+        beyond = torch.where(
+            difference.isnan(), difference, torch.where(difference.isinf(), math.inf, 0)
+        ).sum(-1)
+        squared = _squared_distance(finite_part(difference), factor) + beyond + poison(mu)
     log_scale = _diagonal(factor).log().sum(-1)
     return _radial(
         factor.shape[-1], squared, log_scale if fault is None else log_scale + fault, nu, reduction=reduction
