@@ -1,4 +1,4 @@
-"""A small variational autoencoder for simulated single-cell counts, trained with each library's likelihood."""
+"""A small variational autoencoder for simulated single-cell counts, with each library's likelihood."""
 
 import argparse
 import statistics
@@ -29,7 +29,7 @@ def with_torch(counts: Tensor, log_mu: Tensor, phi: Tensor, gate: Tensor | None)
 
 def simulate(cells: int, genes: int) -> Tensor:
     """Five cell types. About 85 % of the counts are zero."""
-    profiles = -3.0 + 1.5 * torch.randn(genes) + 0.7 * torch.randn(5, genes)
+    profiles = -2.65 + 1.5 * torch.randn(genes) + 0.7 * torch.randn(5, genes)
     log_mu = profiles[torch.randint(5, (cells,))] + 0.3 * torch.randn(cells, 1)
     return NegativeBinomial2(log_mu=log_mu, phi=torch.randn(genes).exp()).sample()
 
@@ -84,9 +84,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.manual_seed(0)
     counts = simulate(2048, options.genes)
-    print(
-        f"{len(counts)} cells, {options.genes} genes, {(counts == 0).float().mean():.0%} zeros, batches of 128\n"
-    )
+    print(f"Batches of 128 cells by {options.genes} genes, {(counts == 0).float().mean():.0%} zeros\n")
     print(f"{'':10}{'first loss':>12}{'last loss':>12}{'a step':>12}")
     for name, likelihood in (("torchstan", with_torchstan), ("torch", with_torch)):
         losses, seconds = train(counts, likelihood, options.zero_inflated, options.steps)

@@ -174,6 +174,15 @@ def test_multivariate_t_keeps_its_digits_in_nu(nu, dtype, backend_device):
 
 
 @both_student_ts
+@both_dtypes
+def test_a_distance_whose_square_overflows(op, dtype, device):
+    y = torch.tensor([torch.finfo(dtype).max ** 0.8], dtype=dtype, device=device, requires_grad=True)
+    cauchy = op.function(y, 1.0, y.new_zeros(1), y.new_ones(1, 1))
+    assert cauchy.item() == pytest.approx(-math.log(math.pi) - 2 * math.log(y.item()))
+    assert torch.autograd.grad(cauchy, y)[0].item() == pytest.approx(-2 / y.item(), abs=0, rel=1e-6)
+
+
+@both_student_ts
 def test_multivariate_normal_limit(op, device):
     y, _, mu, matrix = op.sample((5,), device, size=3)
     normal = torch.distributions.MultivariateNormal(

@@ -126,10 +126,10 @@ def beta_neg_binomial(size: int, dtype: torch.dtype) -> Problem:
     def formula(lgamma: Any, n: Any, r: Any, a: Any, b: Any) -> Any:
         return lgamma(n + r) - lgamma(n + 1) - lgamma(r) + _lbeta(lgamma, a + r, b + n) - _lbeta(lgamma, a, b)
 
-    parameters = tuple(log_uniform(low, 30, size, dtype) for low in (0.3, 3, 0.3))
+    r, alpha, beta = (log_uniform(low, 30, size, dtype) for low in (0.3, 3, 0.3))
     return Problem(
-        (distributions.BetaNegativeBinomial(*parameters).sample(),),
-        parameters,
+        (distributions.BetaNegativeBinomial(r, alpha, beta).sample(),),
+        (r, alpha, beta),
         functional.beta_neg_binomial_lpmf,
         lambda n, *parameters: distributions.BetaNegativeBinomial(*parameters).log_prob(n),
         lambda *arguments: formula(torch.lgamma, *arguments),

@@ -32,6 +32,30 @@ TS_INLINE double sum_in_double(const Real* values, int length) {
   return total;
 }
 
+// Sums each run of a tile, a pack of runs at a time while whole packs can be read along them.
+template <class Real>
+void add_runs(const Real* __restrict values, int length, const Layout& layout, double* __restrict totals) {
+  using P = Pack<double>;
+  constexpr int kWidth = P::size;
+  const int run = layout.run, last = (run - 1) / kWidth * kWidth;
+  const auto in_run = P::batch_bool_type::from_mask((uint64_t(1) << (run - last)) - 1);
+  int start = 0;
+  for (; start + (kWidth - 1) * run + last + kWidth <= length; start += kWidth * run) {
+    P sums[kWidth];
+#pragma GCC unroll 8
+    for (int i = 0; i < kWidth; ++i)
+      sums[i] = select(in_run, load_as_doubles(values + start + i * run + last), P(0));
+    for (int k = 0; k < last; k += kWidth) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kWidth; ++i) sums[i] += load_as_doubles(values + start + i * run + k);
+    }
+    double lanes[kWidth];
+    sums_across(sums).store_unaligned(lanes);
+    for (int i = 0; i < kWidth; ++i) totals[layout.offsets[start + i * run]] += lanes[i];
+  }
+  for (; start < length; start += run) totals[layout.offsets[start]] += sum_in_double(values + start, run);
+}
+
 template <class Real>
 void add_tile(const Real* __restrict values, int length, const Layout& layout, double* __restrict totals) {
   if (layout.kind == Layout::kConstant) {
@@ -39,8 +63,7 @@ void add_tile(const Real* __restrict values, int length, const Layout& layout, d
   } else if (layout.kind == Layout::kContiguous) {
     for (int i = 0; i < length; ++i) totals[i] += values[i];
   } else if (layout.run > 1) {
-    for (int i = 0; i < length; i += layout.run)
-      totals[layout.offsets[i]] += sum_in_double(values + i, layout.run);
+    add_runs(values, length, layout, totals);
   } else {
     for (int i = 0; i < length; ++i) totals[layout.offsets[i]] += values[i];
   }

@@ -40,30 +40,34 @@ struct Lpdf : Op<0, 4, 0b0010> {
   }
 };
 
-// From the dimension, the squared Mahalanobis distance and the log determinant of the scale's Cholesky
-// factor.
-struct RadialLpdf : Op<1, 3, 0b1001> {
+// From the dimension p, the squared Mahalanobis distance in a unit that keeps it in range, and the log
+// determinant of the scale's Cholesky factor.
+struct RadialLpdf : Op<2, 3, 0b10001> {
   static constexpr const char* kName = "student_t_radial_lpdf";
 
-  TS_INLINE static Domain domain(double p, double q, double log_scale, double nu) {
-    return domain_of(is_nonnegative(p) && q >= 0 && abs(log_scale) < kInfinity && nu > 0, q < kInfinity);
+  TS_INLINE static Domain domain(double p, double unit, double squared, double log_scale, double nu) {
+    return domain_of(
+        is_nonnegative(p) && is_positive(unit) && squared >= 0 && abs(log_scale) < kInfinity && nu > 0,
+        squared < kInfinity);
   }
 
   template <class T>
-  TS_INLINE static auto ordinary(T p, T q, T log_scale, T nu) {
-    return is_moderate_count(p) && q >= T(0) && q <= T(kIsSingle<T> ? 0x1p60 : 0x1p300) &&
-           abs(log_scale) < T(kInfinity) && is_ordinary_freedom(nu);
+  TS_INLINE static auto ordinary(T p, T unit, T squared, T log_scale, T nu) {
+    return is_moderate_count(p) && is_moderate(unit) && squared >= T(0) &&
+           squared * unit * unit <= T(kIsSingle<T> ? 0x1p60 : 0x1p300) && abs(log_scale) < T(kInfinity) &&
+           is_ordinary_freedom(nu);
   }
 
   template <class T>
-  TS_INLINE static StudentPeak<T> terms(T p, T, T, T nu) {
+  TS_INLINE static StudentPeak<T> terms(T p, T, T, T, T nu) {
     return {nu, T(0.5) * p};
   }
 
   template <class T>
-  TS_INLINE static T eval(T p, T q, T log_scale, T nu, const StudentPeak<T>& peak, Partials<T, 3>& d) {
-    const StudentDensity<T> density(q, nu, T(0.5) * p, peak);
-    d[0] = T(-0.5) * density.pull, d[1] = T(-1), d[2] = density.partial_nu;
+  TS_INLINE static T eval(T p, T unit, T squared, T log_scale, T nu, const StudentPeak<T>& peak,
+                          Partials<T, 3>& d) {
+    const StudentDensity<T> density(squared * unit * unit, nu, T(0.5) * p, peak);
+    d[0] = T(-0.5) * density.pull * unit * unit, d[1] = T(-1), d[2] = density.partial_nu;
     return density.log_density - log_scale;
   }
 };

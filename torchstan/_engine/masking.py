@@ -1,4 +1,4 @@
-"""Keeps NaN out of torch's matrix operations, where a zero gradient times NaN would spoil a shared argument's.
+"""Keeps NaN out of torch's matrix operations, where even a masked NaN spoils a shared gradient.
 
 The caller replaces what is not finite, and adds the ``poison`` to the affected results instead.
 """
@@ -14,11 +14,16 @@ from .. import _C
 from . import modes
 
 
-def is_known_finite(tensor: Tensor, above: float = -math.inf) -> bool:
-    """Looks only where that is cheap and safe: at plain CPU tensors, with nothing recording."""
+def can_look_at(*tensors: Tensor) -> bool:
+    """Whether reading what is computed from them is cheap and safe: no GPU to wait for, nothing recording."""
+    return not torch.compiler.is_compiling() and tensors[0].is_cpu and modes.is_plain(tensors)
+
+
+def is_known_finite(tensor: Tensor) -> bool:
+    """Looks only at a plain CPU tensor, with nothing recording."""
     if torch.compiler.is_compiling() or modes.is_recorded():
         return False
-    return bool(_C.is_valid("check_interval", (tensor, above, math.inf, math.nan)))
+    return bool(_C.is_valid("check_interval", (tensor, -math.inf, math.inf, math.nan)))
 
 
 def finite_part(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Registers the divergences that have a closed form or a finite sum with ``torch.distributions.kl_divergence``."""
+"""Registers with torch the KL divergences that have a closed form or a finite sum."""
 
 import math
 

@@ -19,9 +19,9 @@ _yule_simon_sampler = Kernel("yule_simon_rng", "key", "alpha")
 
 
 class BetaNegativeBinomial(KernelDistribution):
-    """Failures before ``r`` successes, whose common chance is Beta(alpha, beta). Stan's ``beta_neg_binomial``.
+    """Failures before ``r`` successes, whose common chance is Beta(alpha, beta).
 
-    The mass falls like ``n ** -(alpha + 1)``.
+    Stan's ``beta_neg_binomial``. The mass falls like ``n ** -(alpha + 1)``.
     """
 
     arg_constraints = {"r": constraints.positive, "alpha": constraints.positive, "beta": constraints.positive}

@@ -71,7 +71,7 @@ class DirichletMultinomial(KernelDistribution):
         return functional.dirichlet_multinomial_lpmf(value, self._given["concentration"])
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Halves the categories again and again. Each split of a count between two halves is beta-binomial."""
+        """Halves the categories again and again. Each split of a count in two is beta-binomial."""
         concentration, trials = self._doubles()
         levels = [concentration]
         while (size := levels[-1].shape[-1]) > 1:

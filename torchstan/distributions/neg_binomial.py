@@ -1,4 +1,4 @@
-"""The negative binomial distribution in each of its parameterisations, with extra zeros, and its regression."""
+"""The negative binomial in each of its parameterisations, with extra zeros, and its regression."""
 
 import math
 from collections.abc import Sequence
@@ -175,7 +175,7 @@ class ZeroInflatedNegativeBinomial2(_ByMean):
 
 
 class GammaPoisson(MeanAndPrecision):
-    """Poisson counts whose mean is Gamma(concentration, rate). Stan's ``neg_binomial``, with Pyro's arguments."""
+    """Poisson counts whose mean is Gamma(concentration, rate). Stan's ``neg_binomial``."""
 
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     _limits = {"rate": math.inf}
@@ -198,7 +198,7 @@ class GammaPoisson(MeanAndPrecision):
 
 
 class NegativeBinomial(MeanAndPrecision):
-    """Successes of the chance ``probs`` before ``total_count`` failures, as in torch. Give ``probs`` or ``logits``."""
+    """Successes of the chance ``probs`` before ``total_count`` failures, as in torch."""
 
     arg_constraints = {
         "total_count": constraints.nonnegative,

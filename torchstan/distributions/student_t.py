@@ -37,7 +37,7 @@ class _Student(KernelDistribution):
         raise NotImplementedError
 
     def _freedom(self) -> tuple[Tensor, Tensor]:
-        """Where ``df`` is infinite, and ``df`` with 1 there, so that no formula makes a NaN gradient of it."""
+        """Where ``df`` is infinite, and ``df`` with 1 there, which keeps NaN out of the gradients."""
         df = self._double("df")
         return df == math.inf, torch.where(df == math.inf, 1, df)
 
@@ -78,7 +78,7 @@ class _Student(KernelDistribution):
 
 
 class StudentT(_Student):
-    """``loc + scale * t``, where t has ``df`` degrees of freedom. Stan's ``student_t``, with torch's arguments."""
+    """``loc + scale * t``, where t has ``df`` degrees of freedom. Stan's ``student_t``."""
 
     arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
@@ -137,9 +137,9 @@ class MultivariateStudentT(_Student):
         ((name, matrix),) = scale.items()
         if not (event := shape_of(loc)[-1:]):
             raise ValueError("loc must have shape (..., K), but has no dimensions")
-        if shape_of(matrix)[-2:] != (*event, *event):
+        if (square := shape_of(matrix))[-2:] != (*event, *event):
             raise ValueError(
-                f"{name} must have shape (..., {event[0]}, {event[0]}) to match loc, not {tuple(shape_of(matrix))}"
+                f"{name} must have shape (..., {event[0]}, {event[0]}) to match loc, not {tuple(square)}"
             )
         super().__init__({"df": df, "loc": loc, **scale}, validate_args, torch.Size(event))
 
@@ -160,7 +160,7 @@ class MultivariateStudentT(_Student):
         return lpdf(self._outcome(value), *self._given.values())
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2. G itself can underflow."""
+        """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2, and can underflow."""
         (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
         half = (df / 2).expand(exponential.shape)
         log_precision = (

@@ -1,0 +1,79 @@
+"""What an elliptical density needs of its outcome and scale matrix, by torch's linear algebra."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .arguments import Argument
+from .masking import can_look_at, finite_part, is_known_finite, poison
+
+
+def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[Argument, Tensor, Tensor]:
+    """A unit, the squared Mahalanobis distance in that unit, and the log determinant of the Cholesky factor.
+
+    Where it can look at the results, it tries the plain formulas first: any fault shows in them.
+    """
+    if not is_factor:
+        matrix = torch.lerp(matrix, matrix.mT, 0.5)  # torch's gradient is that of the symmetric part
+    if can_look_at(y, mu, matrix):
+        factor, failures = (matrix, None) if is_factor else torch.linalg.cholesky_ex(matrix)
+        whitened = _whiten(y - mu, factor)
+        squared, log_scale = (whitened * whitened).sum(-1), _diagonal(factor).log().sum(-1)
+        if (
+            is_known_finite(squared)
+            and is_known_finite(log_scale)
+            and (failures is None or not failures.any())
+        ):
+            return 1.0, squared, log_scale
+    return _carefully(y, mu, matrix, is_factor)
+
+
+def _carefully(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Keeps each fault to its own element, and the squares from overflowing."""
+    if is_factor:
+        matrix = matrix.tril()
+        is_valid = (_diagonal(matrix) > 0).all(-1)
+    else:
+        is_valid = torch.linalg.cholesky_ex(matrix.detach())[1] == 0
+    is_valid = is_valid & matrix.isfinite().all(-1).all(-1)
+    keep, identity = is_valid[..., None, None], torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
+    # NaN for an invalid matrix, and passes its gradient on to it.
+    fault = torch.where(keep, 0, matrix).sum((-2, -1)) + torch.where(is_valid, 0, math.nan).to(y.dtype)
+    matrix = torch.where(keep, matrix, identity)
+    factor = matrix if is_factor else torch.linalg.cholesky_ex(matrix)[0]
+
+    difference = y - mu
+    whitened = _whiten(finite_part(difference), factor)
+    unit = finite_part(whitened.detach()).abs().amax(-1, keepdim=True).clamp(min=1)
+    # An infinite outcome is outside the support, and an infinite centre is invalid.
+    beyond = torch.where(difference.isnan(), difference, torch.where(difference.isinf(), math.inf, 0)).sum(-1)
+    squared = (whitened / unit).square().sum(-1) + beyond + poison(mu)
+    return unit.squeeze(-1), squared, _diagonal(factor).log().sum(-1) + fault
+
+
+def _diagonal(matrix: Tensor) -> Tensor:
+    return matrix.diagonal(0, -2, -1)
+
+
+def _solve(rows: Tensor, factor: Tensor) -> Tensor:
+    whitened: Tensor = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+    return whitened
+
+
+def _whiten(difference: Tensor, factor: Tensor) -> Tensor:
+    """factor^-1 difference. All the vectors that share a factor become the rows of one solve."""
+    if factor.ndim == difference.ndim == 2:
+        return _solve(difference, factor)
+    if factor.ndim == 2:
+        return _solve(torch.atleast_2d(difference).flatten(0, -2), factor).reshape(difference.shape)
+    difference = torch.broadcast_tensors(difference, factor[..., 0])[0]
+    batch, size = difference.shape[:-1], factor.shape[-1]
+    own = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
+    kept = [dim for dim, extent in enumerate(own) if extent != 1]
+    order = kept + [dim for dim, extent in enumerate(own) if extent == 1]
+    sizes = [batch[dim] for dim in order]
+    matrices, sharing = sizes[: len(kept)], math.prod(sizes[len(kept) :])
+    rows = difference.permute(*order, -1).reshape(*matrices, sharing, size)
+    whitened = _solve(rows, factor.reshape(*matrices, size, size)).reshape(*sizes, size)
+    return whitened.permute(*[order.index(dim) for dim in range(len(order))], -1)
