@@ -104,6 +104,21 @@ def test_vmap_over_each_argument_alone_and_with_gradients(case):
         )
 
 
+@torch.no_grad()
+def test_transforms_with_grad_mode_off(case):
+    stacked, tangents = (
+        tuple(torch.stack([x, x * 1.01]) for x in case.reals),
+        tuple(map(torch.ones_like, case.reals)),
+    )
+    case.agree(lambda f: func.vmap(f)(*stacked))
+    for mapped in case.every:
+        case.agree(
+            lambda f, i=mapped: func.vmap(lambda x: f(*case.reals[:i], x, *case.reals[i + 1 :]))(stacked[i])
+        )
+    case.agree(lambda f: func.vmap(func.grad(lambda *x: f(*x).sum(), case.every))(*stacked))
+    case.agree(lambda f: func.vmap(lambda *x: func.jvp(f, x, tangents))(*stacked))
+
+
 @every_mass
 def test_vmap_over_counts(op, device):
     first, *others = op.sample((3,), device)

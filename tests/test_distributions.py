@@ -30,9 +30,7 @@ def count_law(request, device):
 
 def test_log_prob_and_its_gradients(law):
     leaves = [
-        x.requires_grad_()
-        for name, x in law.parameters.items()
-        if not law.type.arg_constraints[name].is_discrete
+        x.requires_grad_() for name, x in law.parameters.items() if not law.type._rules[name].is_discrete
     ]
     ours, textbook = law.build().log_prob(law.outcomes[:9]), law.textbook(law.outcomes[:9])
     torch.testing.assert_close(ours, textbook)
@@ -59,7 +57,7 @@ def test_shapes_attributes_and_expand(law):
     assert distribution.support.check(distribution.sample((50,))).all()
     for name, given in law.parameters.items():
         if law.type is not NegativeBinomial2LogGLM or name not in ("x", "beta"):
-            own = event * law.type.arg_constraints[name].event_dim
+            own = event * law.type._rules[name].event_dim
             assert torch.equal(getattr(expanded, name), given.expand(4, 2, 3, *own))
     assert type(expanded) is law.type
     assert expanded.mean.shape == expanded.variance.shape == expanded.sample().shape == (4, 2, 3, *event)
@@ -104,7 +102,7 @@ def test_built_and_scored_inside_compile_vmap_and_a_trace(law):
 
 def test_an_invalid_parameter_is_named(law):
     for name, good in law.parameters.items():
-        is_signed = law.type.arg_constraints[name].check(-good.abs()).all()
+        is_signed = law.type._rules[name].check(-good.abs()).all()
         invalid = [nan] + [inf] * (name not in ("phi", "df", "rate")) + [-1.0] * (not is_signed)
         for bad in invalid:
             with pytest.raises(ValueError, match=f"parameter {name} "):
@@ -239,3 +237,59 @@ def test_multivariate_student_entropy():
     df, loc, matrix = law.parameters.values()
     expected = stats.multivariate_t(loc[0], matrix, df[0, 0].item()).entropy()
     assert law.build().entropy()[0, 0].item() == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_users_subclass_with_parameters_of_its_own():
+    class ByMean(distributions.NegativeBinomial):
+        arg_constraints = {"mu": torch.distributions.constraints.positive}
+
+        def __init__(self, mu):
+            self.mu = mu
+            super().__init__(2.0, logits=(mu / 2).log())
+
+        def expand(self, batch_shape, _instance=None):
+            new = self._get_checked_instance(ByMean, _instance)
+            new.mu = self.mu.expand(batch_shape)
+            return super().expand(batch_shape, _instance=new)
+
+    expanded = ByMean(torch.tensor(3.0)).expand((4,))
+    torch.testing.assert_close((expanded.mu, expanded.mean), (torch.full((4,), 3.0),) * 2)
+
+
+def test_an_attribute_of_the_right_shape_is_the_given_tensor():
+    loc = torch.zeros(3, requires_grad=True)
+    assert distributions.StudentT(3.0, loc).loc is loc
+
+
+def test_python_numbers_take_the_defaults_of_the_moment_they_are_given():
+    with torch.device("meta"):
+        law = distributions.StudentT(3.0, validate_args=False)
+    assert law.mean.is_meta
+    assert distributions.StudentT(3.0, validate_args=False).expand((2,)).log_prob(1.0).shape == (2,)
+    torch.compiler.reset()
+    assert torch.compile(
+        lambda: distributions.StudentT(3.0).rsample((2,)), fullgraph=True, backend="eager"
+    )().shape == (2,)
+
+
+def test_an_infinite_moment_or_draw_can_be_masked():
+    shared = torch.tensor(0.01, dtype=torch.float64, requires_grad=True)
+    for values in (
+        distributions.BetaNegativeBinomial(shared, torch.tensor([1.0, 3.0]), 2.0).mean,
+        distributions.StudentT(shared, 0.0, shared).rsample((5000,)),
+        distributions.MultivariateStudentT(shared, shared[None], shared[None, None]).rsample((5000,)),
+    ):
+        assert values.isinf().any()
+        assert torch.autograd.grad(values[values.abs() < 10].sum(), shared)[0].isfinite()
+
+
+def test_moments_of_a_mean_that_overflows():
+    log_mu = torch.tensor(800.0)
+    assert (
+        NegativeBinomial2(log_mu=log_mu, phi=inf).variance
+        == NegativeBinomial2(log_mu=log_mu, phi=2.0).mode
+        == inf
+    )
+    assert (
+        distributions.ZeroInflatedNegativeBinomial2(log_mu=log_mu, phi=2.0, gate_logits=-inf).variance == inf
+    )

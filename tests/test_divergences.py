@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import pytest
 import torch
 from scipy import integrate, stats
@@ -90,3 +91,15 @@ def test_the_normal_limit_in_several_dimensions():
     q = MultivariateNormal(loc * 0, torch.tensor([[3.0, 1.0], [1.0, 2.0]]))
     expected = kl_divergence(MultivariateNormal(loc, scale_tril=factor), q)
     torch.testing.assert_close(kl_divergence(MultivariateStudentT(math.inf, loc, factor), q), expected)
+
+
+@pytest.mark.parametrize("phi", [1e-3, 2.0, 1e12])
+@pytest.mark.parametrize(
+    ("log_mu", "other"), [(40, 41), (800, 801), (23, 23.001), (-50, 3), (3, -50), (1, 900), (2, -900)]
+)
+def test_negative_binomials_of_any_means(log_mu, other, phi):
+    with mpmath.workdps(500):
+        mu, nu = mpmath.exp(log_mu), mpmath.exp(other)
+        exact = mu * mpmath.log(mu / nu) - (mu + phi) * mpmath.log((mu + phi) / (nu + phi))
+    p, q = (NegativeBinomial2(log_mu=torch.tensor(x, dtype=torch.float64), phi=phi) for x in (log_mu, other))
+    assert kl_divergence(p, q).item() == pytest.approx(float(exact), rel=1e-11)

@@ -17,6 +17,7 @@ from pyro import infer, poutine  # noqa: E402
 
 from torchstan import pyro as ours  # noqa: E402
 
+pytest.importorskip("pyro.infer.reparam")
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 
 
@@ -166,3 +167,10 @@ def test_without_pyro_the_message_names_the_extra():
     script = "import sys; sys.modules['pyro'] = None; import torchstan; import torchstan.pyro"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert "torchstan.pyro needs Pyro" in result.stderr
+
+
+def test_pyros_reparameteriser_takes_our_student_t():
+    model = poutine.reparam(
+        lambda: pyro.sample("z", ours.StudentT(3.0, 1.0, 2.0)), {"z": infer.reparam.StudentTReparam()}
+    )
+    assert {"z", "z_gamma"} <= poutine.trace(model).get_trace().nodes.keys()

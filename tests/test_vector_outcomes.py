@@ -6,9 +6,9 @@ import mpmath
 import pytest
 import torch
 
-from torchstan.functional import dirichlet_multinomial_lpmf, multi_student_t_cholesky_lpdf
+from torchstan.functional import dirichlet_multinomial_lpmf, multi_student_t_cholesky_lpdf, student_t_lpdf
 
-from .composites import DIRICHLET_MULTINOMIAL, MULTI_STUDENT_TS
+from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
 from .exact import score
 from .table import Draw, both_dtypes, each
 
@@ -229,3 +229,40 @@ def test_multivariate_t_names_a_wrong_shape(op, position, shape, message):
     arguments[position] = torch.ones(shape)
     with pytest.raises(ValueError, match=message):
         op.function(*arguments)
+
+
+@both_student_ts
+def test_the_largest_finite_outcomes_are_scored_and_can_be_masked(op, device):
+    largest, variance = torch.finfo(torch.float32).max, 1e-4
+    y, mu = torch.tensor([[0.01], [largest]], device=device), torch.tensor([[0.0], [-largest]], device=device)
+    scale = torch.tensor([[variance**0.5]], device=device, requires_grad=True)
+    ours = op.function(y, 3.0, mu, scale if op.by_factor else scale**2)
+    expected = student_t_lpdf(y[:, 0], 3.0, mu[:, 0], scale[0])
+    torch.testing.assert_close(ours, expected)
+    for row in (0, 1):
+        torch.testing.assert_close(
+            *(torch.autograd.grad(x[row], scale, retain_graph=True) for x in (ours, expected)),
+            rtol=1e-5,
+            atol=1e-4,
+        )
+
+
+@both_student_ts
+def test_an_expanded_matrix_is_not_copied(op):
+    y, nu, mu, matrix = op.sample((500,), size=20)
+    with torch.profiler.profile(profile_memory=True) as record:
+        value = op.function(y, nu, mu, matrix.expand(3, 500, 20, 20))
+    assert max(event.self_cpu_memory_usage for event in record.events()) <= y.nbytes
+    torch.testing.assert_close(value, op.textbook(y, nu, mu, matrix).expand(3, 500))
+
+
+@each([GLM, *MULTI_STUDENT_TS])
+def test_autocast_leaves_the_gradients_of_matrix_products_exact(op, device):
+    arguments = op.sample((50,), device, torch.float32)
+
+    def gradient():
+        return torch.func.grad(lambda x: op.function(*arguments[:3], x, *arguments[4:]).sum())(arguments[3])
+
+    expected = gradient()
+    with torch.autocast(device.type):
+        torch.testing.assert_close(gradient(), expected, rtol=1e-5, atol=1e-5)

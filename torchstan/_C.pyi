@@ -33,7 +33,7 @@ def evaluate(
 def evaluate_dirichlet_multinomial(
     arguments: Sequence[Tensor | float], wants_alpha: bool, dtype: torch.dtype, total: bool
 ) -> list[Tensor]:
-    """From ``(ns, alpha)``: the value, then if wanted each element's partial in alpha, never summed."""
+    """From ``(ns, alpha)``: the value, then if wanted the partials in alpha, as ``evaluate`` gives them."""
 
 def count_totals(ns: Tensor) -> Tensor:
     """The float64 sums along the last dimension, which they keep; -inf or NaN where a count is at fault."""

@@ -46,9 +46,8 @@ struct RadialLpdf : Op<2, 3, 0b10001> {
   static constexpr const char* kName = "student_t_radial_lpdf";
 
   TS_INLINE static Domain domain(double p, double unit, double squared, double log_scale, double nu) {
-    return domain_of(
-        is_nonnegative(p) && is_positive(unit) && squared >= 0 && abs(log_scale) < kInfinity && nu > 0,
-        squared < kInfinity);
+    return domain_of(is_nonnegative(p) && unit > 0 && squared >= 0 && abs(log_scale) < kInfinity && nu > 0,
+                     squared < kInfinity && unit < kInfinity);
   }
 
   template <class T>

@@ -29,7 +29,7 @@ inline std::vector<View> row_scratch(std::vector<Shape> shapes, const py::object
   return arrays;
 }
 
-// The log mass or its total, and if wanted each element's partial in alpha.
+// The log mass or its total, and if wanted its partials in alpha.
 inline std::vector<View> dirichlet_multinomial(const View& ns, const View& alpha, bool wants_alpha,
                                                DType result, DType working, bool total) {
   if (ns.shape.empty() || alpha.shape.empty() || ns.shape.back() != alpha.shape.back() ||
@@ -44,7 +44,7 @@ inline std::vector<View> dirichlet_multinomial(const View& ns, const View& alpha
   const View &trials = scratch[0], &shapes = scratch[1], &minor = scratch[2], &row = scratch[3],
              &common = scratch[4], &categories = scratch[5];
   std::vector<View> results{View(total ? Shape() : row.first_column(false).shape, result, device, {}),
-                            wants_alpha ? View(cells, working, device, alpha) : View()};
+                            wants_alpha ? View(total ? alpha.shape : cells, working, device, alpha) : View()};
 
   View no_limit;
   no_limit.constant = INFINITY;

@@ -64,6 +64,12 @@ def as_tensors(arguments: Iterable[Argument]) -> list[Tensor]:
     ]
 
 
+def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
+    """Undoes ``expand`` along all but the last few dimensions."""
+    steps = tensor.stride()[: tensor.ndim - own_dims]
+    return tensor[tuple(slice(None if step else 1) for step in steps)] if 0 in steps else tensor
+
+
 def check_type(name: str, argument: object) -> Argument:
     """The argument as a tensor or a Python number."""
     if isinstance(argument, (int, float, torch.SymInt, torch.SymFloat)):

@@ -29,7 +29,7 @@ def _with_signature(function: _F) -> _F:
     return function
 
 
-def _batch_first(dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Tensor]:
+def batch_first(dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Tensor]:
     """Puts vmap's dimension first, then pads so that the shapes behind it still broadcast."""
     rank = max(x.ndim - (dim is not None) for x, dim in zip(tensors, dims, strict=True))
     return [
@@ -84,7 +84,7 @@ class _WeightedSum(Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], dtype: torch.dtype, *flat: Tensor) -> tuple[Any, int]:
-        return _WeightedSum.apply(dtype, *_batch_first(dims[1:], flat)), 0
+        return _WeightedSum.apply(dtype, *batch_first(dims[1:], flat)), 0
 
 
 @_with_signature
@@ -111,7 +111,26 @@ class _Hessian(Function):
     def vmap(
         info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return _Hessian.apply(op, dtype, *_batch_first(dims[2:], arguments)), 0
+        return _Hessian.apply(op, dtype, *batch_first(dims[2:], arguments)), 0
+
+
+@_with_signature
+class ValueAlone(Function):
+    """For ``vmap`` where nothing can ask for a derivative."""
+
+    @staticmethod
+    def forward(op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor) -> Any:
+        return operators.evaluate(op, arguments, 0, dtype, False, propto)[0]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor
+    ) -> tuple[Any, int]:
+        return operators.KERNELS[op].map_value(dims[3:], arguments, dtype, propto), 0
 
 
 @_with_signature
@@ -172,4 +191,4 @@ class ValueAndPartials(Function):
     def vmap(
         info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return ValueAndPartials.apply(op, dtype, propto, *_batch_first(dims[3:], arguments)), 0
+        return ValueAndPartials.apply(op, dtype, propto, *batch_first(dims[3:], arguments)), 0

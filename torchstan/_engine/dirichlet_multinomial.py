@@ -47,7 +47,8 @@ class DirichletMultinomialKernel(Kernel):
         return _C.evaluate_dirichlet_multinomial(arguments, bool(wanted & _ALPHA), dtype, total)
 
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
-        return [(*self.result_shape(arguments), arguments[1].shape[-1])] * bool(wanted & _ALPHA)
+        alpha = arguments[1].shape
+        return [alpha if total else (*self.result_shape(arguments), alpha[-1])] * bool(wanted & _ALPHA)
 
     def backward(
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool

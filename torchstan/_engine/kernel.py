@@ -19,8 +19,12 @@ from .arguments import (
     shape_of,
     working_dtype,
 )
-from .derivatives import ValueAndPartials
+from .derivatives import ValueAlone, ValueAndPartials, batch_first
 from .fused import Call, apply_fused, chain_rule
+
+
+def _reduced(value: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
+    return (value.sum(dtype=torch.float64) if total else value).to(dtype)
 
 
 class Kernel:
@@ -90,8 +94,22 @@ class Kernel:
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
         """The route that any mode can differentiate twice."""
-        value: Tensor = ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0]
-        return (value.sum(dtype=torch.float64) if total else value).to(dtype)
+        if modes.is_value_only():
+            return self.value_alone(arguments, dtype, total, propto)
+        return _reduced(
+            ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0], dtype, total
+        )
+
+    def value_alone(
+        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
+    ) -> Tensor:
+        return _reduced(ValueAlone.apply(self.name, working_dtype(dtype), propto, *arguments), dtype, total)
+
+    def map_value(
+        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype, propto: bool
+    ) -> Tensor:
+        """``value_alone`` along ``vmap``'s dimensions, with the result's first."""
+        return self.value_alone(batch_first(dims, arguments), dtype, False, propto)
 
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from .arguments import Argument
+from . import modes
+from .arguments import Argument, unexpanded
 from .masking import can_look_at, finite_part, is_known_finite, poison
 
 
@@ -14,6 +15,15 @@ def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tupl
 
     Where it can look at the results, it tries the plain formulas first: any fault shows in them.
     """
+    if (
+        matrix.ndim > 2
+        and not (torch.compiler.is_compiling() or matrix.requires_grad)
+        and modes.is_plain((matrix,))
+    ):
+        distinct = unexpanded(matrix, 2)
+        if distinct.shape != matrix.shape:
+            unit, squared, log_scale = radial_terms(y, mu, distinct, is_factor)
+            return unit, squared, log_scale.expand(matrix.shape[:-2])
     if not is_factor:
         matrix = torch.lerp(matrix, matrix.mT, 0.5)  # torch's gradient is that of the symmetric part
     if can_look_at(y, mu, matrix):
@@ -43,13 +53,21 @@ def _carefully(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[
     matrix = torch.where(keep, matrix, identity)
     factor = matrix if is_factor else torch.linalg.cholesky_ex(matrix)[0]
 
-    difference = y - mu
-    whitened = _whiten(finite_part(difference), factor)
-    unit = finite_part(whitened.detach()).abs().amax(-1, keepdim=True).clamp(min=1)
+    # The halves cannot overflow. They are scaled to at most 1 before the solve, and again after it.
+    difference = y / 2 - mu / 2
+    finite = finite_part(difference)
+    before = _largest(finite).clamp(min=1)
+    whitened = _whiten(finite / before, factor)
+    after = _largest(finite_part(whitened)).maximum(0.5 / before)
+    unit = 2 * before.double() * after.double()
     # An infinite outcome is outside the support, and an infinite centre is invalid.
     beyond = torch.where(difference.isnan(), difference, torch.where(difference.isinf(), math.inf, 0)).sum(-1)
-    squared = (whitened / unit).square().sum(-1) + beyond + poison(mu)
+    squared = (whitened / after).square().sum(-1) + beyond + poison(mu)
     return unit.squeeze(-1), squared, _diagonal(factor).log().sum(-1) + fault
+
+
+def _largest(vectors: Tensor) -> Tensor:
+    return vectors.detach().abs().amax(-1, keepdim=True)
 
 
 def _diagonal(matrix: Tensor) -> Tensor:

@@ -36,7 +36,14 @@ def poison(tensor: Tensor) -> Tensor:
     return rest - rest
 
 
+def safe_from_autocast(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """float64 under autocast, which would narrow a float32 product in backward whatever forward did."""
+    return torch.float64 if _is_autocast(device) else dtype
+
+
+def _is_autocast(device: torch.device) -> bool:
+    return device.type != "meta" and torch.is_autocast_enabled(device.type)
+
+
 def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    if device.type == "meta" or not torch.is_autocast_enabled(device.type):
-        return contextlib.nullcontext()
-    return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, enabled=False) if _is_autocast(device) else contextlib.nullcontext()

@@ -32,6 +32,13 @@ def is_recorded() -> bool:
     return _dispatch_modes() > 0 or is_tracing()
 
 
+def is_value_only() -> bool:
+    """Whether grad mode is off and the only transform is ``vmap``."""
+    stack = torch._C._functorch.get_interpreter_stack() or []
+    only_batches = all(level.key() == torch._C._functorch.TransformType.Vmap for level in stack)
+    return only_batches and not torch.is_grad_enabled() and forward_ad._current_level < 0
+
+
 def is_last_derivative() -> bool:
     """Whether nothing can differentiate what is computed now."""
     return not (torch.is_grad_enabled() or is_transformed())

@@ -9,10 +9,10 @@ from torch import Tensor
 from .. import _C
 from . import modes
 from .arguments import Argument, broadcast_shape, shape_of, working_dtype
-from .derivatives import masked_product
+from .derivatives import batch_first, masked_product
 from .fused import Call, chain_rule
 from .kernel import Kernel
-from .masking import finite_part, is_known_finite, poison, without_autocast
+from .masking import finite_part, is_known_finite, poison, safe_from_autocast, without_autocast
 
 # The bits of the arguments (y, x, alpha, beta, phi).
 _X, _ALPHA, _BETA, _PHI = 2, 4, 8, 16
@@ -25,8 +25,8 @@ def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype)
         beta, offset = finite_part(beta), poison(beta).unsqueeze(-1) + offset.to(dtype)
     if not is_known_finite(x):
         x, offset = finite_part(x), poison(x) + offset.to(dtype)
-    with without_autocast(x.device):
-        return (beta.to(dtype) @ x.to(dtype).mT + offset).to(dtype)
+    wide = safe_from_autocast(dtype, x.device)
+    return (beta.to(wide) @ x.to(wide).mT + offset).to(dtype)
 
 
 def product_shape(design: tuple[int, ...], coefficients: tuple[int, ...]) -> tuple[int, ...]:
@@ -73,9 +73,25 @@ class RegressionKernel(Kernel):
         return super().differentiably(arguments, dtype, total, propto)
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+        if self._fuses(arguments[1]) and modes.is_value_only():
+            return self.value_alone(arguments, dtype, total, propto)
+        return self._unfused(*arguments, dtype=dtype, total=total, propto=propto)
+
+    def _unfused(self, *arguments: Tensor, dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
         y, x, alpha, beta, phi = arguments
         eta = linear_predictor(x, alpha, beta, working_dtype(dtype))
         return self.likelihood.differentiably((y, eta, phi), dtype, total, propto)
+
+    def map_value(
+        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype, propto: bool
+    ) -> Tensor:
+        if dims[1] is not None:  # the kernel takes one x
+            value: Tensor = torch.vmap(self._unfused, tuple(dims))(
+                *arguments, dtype=dtype, total=False, propto=propto
+            )
+            return value
+        y, alpha, beta, phi = batch_first([dims[0], *dims[2:]], [arguments[0], *arguments[2:]])
+        return self.value_alone((y, arguments[1], alpha, beta, phi), dtype, False, propto)
 
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool

@@ -1,7 +1,8 @@
 """What every distribution shares: parameters kept as given, validation, ``expand`` and sampling."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -34,25 +35,42 @@ def one_of(**choices: Any) -> dict[str, Any]:
     return given
 
 
+def where_above(bound: float, x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
+    """A moment that is infinite up to a bound. The formula never sees such an x: it would spoil gradients."""
+    return torch.where(x <= bound, math.inf, formula(torch.where(x <= bound, bound + 1, x)))
+
+
 class KernelDistribution(Distribution):
     """Kernels get the parameters unbroadcast, so a shared one and its gradient stay small."""
 
     arg_constraints: ClassVar[dict[str, Constraint]]
     # The infinite value, if any, at which a parameter stands for a limiting law.
     _limits: ClassVar[dict[str, float]] = {}
+    # The constraints of what the kernels take. A user's subclass may declare other arg_constraints.
+    _rules: ClassVar[dict[str, Constraint]] = {}
     _is_expanded = False
+    _template: Tensor | None = None
+    # What expand copies under torch.compile, which cannot list an object's attributes in every version.
+    _copied: ClassVar[tuple[str, ...]] = ("_given", "_event_shape", "_validate_args", "_template")
+
+    def __init_subclass__(cls) -> None:
+        declared = cls.arg_constraints
+        cls._rules = {**(declared if isinstance(declared, dict) else {}), **cls._rules}
 
     def __init__(
         self, given: dict[str, Any], validate_args: bool | None, event_shape: torch.Size = _NO_DIMS
     ) -> None:
-        shapes = []
+        shapes, numbers = [], 0
         for name, value in given.items():
             if isinstance(value, Tensor):
                 shapes.append(value.shape)
             else:
                 given[name] = check_type(name, value)
                 shapes.append(_NO_DIMS)
+                numbers += 1
         self._given: dict[str, Any] = given
+        if numbers == len(given):  # the default dtype and device, as they are now
+            self._template = torch.empty(0)
         # Distribution.__init__ sets just these three, but would validate the broadcast parameters.
         self._event_shape = event_shape
         self._batch_shape = torch.Size(self._batch_shape_of(shapes))
@@ -64,7 +82,7 @@ class KernelDistribution(Distribution):
 
     def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         if self._event_shape:
-            dims = [self.arg_constraints[name].event_dim for name in self._given]
+            dims = [self._rules[name].event_dim for name in self._given]
             shapes = [shape[: len(shape) - own] for shape, own in zip(shapes, dims, strict=True)]
         return broadcast_shape([*self._given], shapes)
 
@@ -78,7 +96,10 @@ class KernelDistribution(Distribution):
                 f"cannot expand the batch shape {tuple(self.batch_shape)} to {tuple(batch_shape)}"
             )
         new = type(self).__new__(type(self)) if _instance is None else _instance
-        new.__dict__.update(self.__dict__, _batch_shape=batch_shape)
+        # A subclass's expand has set its own attributes by now.
+        for name in self._copied if is_compiling() else vars(self).keys() - vars(new).keys():
+            setattr(new, name, getattr(self, name))
+        new._batch_shape = batch_shape
         new._is_expanded = self._is_expanded or batch_shape != self._batch_shape
         return new
 
@@ -92,16 +113,15 @@ class KernelDistribution(Distribution):
 
     @classmethod
     @functools.cache
-    def _checks(cls) -> dict[str, _validation.Check]:
-        rules = cls.arg_constraints
-        return {name: _validation.check_for(rule, cls._limits.get(name)) for name, rule in rules.items()}
+    def _check_of(cls, name: str) -> _validation.Check:
+        return _validation.check_for(cls._rules[name], cls._limits.get(name))
 
     def _validate_parameters(self) -> None:
-        checks, direct = self._checks(), is_unobserved([*self._given.values()])
+        check_of, direct = self._check_of, is_unobserved([*self._given.values()])
         for name, value in self._given.items():
-            if not checks[name](value, direct):
+            if not check_of(name)(value, direct):
                 finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
-                expected = f"{finite} and satisfy the constraint {self.arg_constraints[name]}"
+                expected = f"{finite} and satisfy the constraint {self._rules[name]}"
                 raise _validation.refusal(f"parameter {name}", value, self, expected)
 
     def _validate_sample(self, value: Tensor) -> None:
@@ -132,17 +152,20 @@ class KernelDistribution(Distribution):
         """The validated value, carrying any batch dimensions that the parameters lack."""
         if self._validate_args and not is_compiling():
             self._validate_sample(value)
-        return value.expand(self._shape_with(value)) if self._is_expanded else value
+        if self._is_expanded:
+            value = value if isinstance(value, Tensor) else torch.tensor(value, **self._options())
+            return value.expand(self._shape_with(value))
+        return value
 
     # Parameters as tensors
 
     def _options(self) -> dict[str, Any]:
         """The dtype and device of samples and moments."""
-        counts = [value for name, value in self._given.items() if self.arg_constraints[name].is_discrete]
-        reals = [value for name, value in self._given.items() if not self.arg_constraints[name].is_discrete]
-        tensors = [value for value in self._given.values() if isinstance(value, Tensor)]
-        device = device_of(tensors) if tensors else torch.get_default_device()
-        return {"dtype": promoted_dtype(counts + reals, len(counts)), "device": device}
+        counts = [value for name, value in self._given.items() if self._rules[name].is_discrete]
+        reals = [value for name, value in self._given.items() if not self._rules[name].is_discrete]
+        if self._template is not None:
+            reals = [self._template]
+        return {"dtype": promoted_dtype(counts + reals, len(counts)), "device": device_of(counts + reals)}
 
     def _tensor(self, name: str) -> Tensor:
         value = self._given[name]
@@ -150,8 +173,8 @@ class KernelDistribution(Distribution):
 
     def _broadcast(self, name: str) -> Tensor:
         value = self._tensor(name)
-        own = value.shape[value.ndim - self.arg_constraints[name].event_dim :]
-        return value.expand(self._batch_shape + own)
+        own = value.shape[value.ndim - self._rules[name].event_dim :]
+        return value if value.shape == self._batch_shape + own else value.expand(self._batch_shape + own)
 
     def _double(self, name: str) -> Tensor:
         """A parameter for the moments and samplers, whose intermediate values can leave float32's range."""

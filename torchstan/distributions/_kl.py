@@ -5,15 +5,28 @@ import math
 import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal, Normal, register_kl
+from torch.nn.functional import logsigmoid
 
+from ..functional import neg_binomial_2_log_lpmf
+from ._base import where_above
 from .beta_binomial import BetaBinomial
 from .neg_binomial import MeanAndPrecision
 from .student_t import MultivariateStudentT, StudentT
 
 
+def _log_mixture_over_weight(log_weight: Tensor, log_rest: Tensor, shift: Tensor) -> Tensor:
+    """log(rest + weight e^shift) / weight, where the weight and the rest sum to 1 and either may vanish."""
+    weight, growth = log_weight.exp(), shift.clamp(max=700).expm1()
+    x = weight * growth
+    is_tiny, is_far = x.abs() < 1e-5, (x < -0.5) | (shift > 700)
+    far = torch.logaddexp(torch.where(is_far, log_rest, 0), torch.where(is_far, log_weight + shift, 0))
+    logarithm = torch.where(is_far, far, torch.where(is_far, 0, x).log1p())
+    return torch.where(is_tiny, growth * (1 - x / 2 + x * x / 3), logarithm / torch.where(is_tiny, 1, weight))
+
+
 @register_kl(MeanAndPrecision, MeanAndPrecision)
 def _between_negative_binomials(p: MeanAndPrecision, q: MeanAndPrecision) -> Tensor:
-    """mu log(mu / mu') - (mu + phi) log((mu + phi) / (mu' + phi)), where the two share phi."""
+    """phi log(p / p') + mu log(q / q'), where the two share phi and p = 1 - q = phi / (mu + phi)."""
     phi, other = p._precision(), q._precision()
     # Two tensors that are merely equal each have a derivative, which has no closed form.
     is_shared = p._given[p._precision_name] is q._given[q._precision_name]
@@ -22,13 +35,17 @@ def _between_negative_binomials(p: MeanAndPrecision, q: MeanAndPrecision) -> Ten
             "the divergence of two negative binomials has a closed form only where they share their shape or "
             "precision; if that needs a gradient, give both the same tensor"
         )
-    mean, log_mean, other_mean = p._mean(), p._log_mean(), q._mean()
-    is_poisson, gap = phi == math.inf, mean - other_mean
-    finite = torch.where(is_poisson | (phi == 0), 1, phi)
-    ratio = (mean + finite) / (other_mean + finite)
-    log_ratio = torch.where(ratio < 0.5, ratio.log(), (gap / (other_mean + finite)).clamp(min=-0.75).log1p())
-    counted = mean * torch.where(mean == 0, 0, log_mean - q._log_mean())
-    divergence = counted - torch.where(is_poisson, gap, (mean + finite) * log_ratio)
+    log_mean, other_log_mean = p._log_mean(), q._log_mean()
+    # The stand-ins keep the cases that the last line settles out of the gradients.
+    is_point, misses = log_mean == -math.inf, other_log_mean == -math.inf
+    ours, theirs = (torch.where(is_point | misses, 0, x) for x in (log_mean, other_log_mean))
+    phi = torch.where(phi == 0, 1, phi)
+    log_p, log_q = logsigmoid(phi.log() - ours), logsigmoid(ours - phi.log())
+    rates = _log_mixture_over_weight(log_q, log_p, theirs - ours) + _log_mixture_over_weight(
+        log_p, log_q, ours - theirs
+    )
+    from_zero = -neg_binomial_2_log_lpmf(0, other_log_mean, phi)
+    divergence = torch.where(is_point, from_zero, torch.where(misses, math.inf, (ours + log_p).exp() * rates))
     return p._rounded(divergence).expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape))
 
 
@@ -45,9 +62,7 @@ def _between_beta_binomials(p: BetaBinomial, q: BetaBinomial) -> Tensor:
 
 def _from_student(p: StudentT | MultivariateStudentT, log_density_at_loc: Tensor, spread: Tensor) -> Tensor:
     """-entropy - E log q for a normal q. ``spread`` is the trace of q's precision times p's scale matrix."""
-    df = p.df
-    inflation = torch.where(df > 2, 1 + 2 / torch.where(df > 2, df - 2, 1), 1)
-    return torch.where(df > 2, inflation * spread / 2 - log_density_at_loc - p.entropy(), math.inf)
+    return where_above(2, p.df, lambda df: (1 + 2 / (df - 2)) * spread / 2 - log_density_at_loc - p.entropy())
 
 
 @register_kl(StudentT, Normal)

@@ -11,6 +11,7 @@ from torch.distributions import constraints
 
 from .. import _C
 from .._engine import Argument, Kernel, modes
+from .._engine.arguments import unexpanded
 
 check_interval = Kernel("check_interval", "x", "lower", "upper", "allowed")
 check_integers = Kernel("check_integers", "n", "lower", "upper")
@@ -51,7 +52,7 @@ def check_for(constraint: constraints.Constraint, limit: float | None = None) ->
 
 
 def _is_lower_cholesky(value: Any, direct: bool) -> bool:
-    matrix = value.detach()
+    matrix = unexpanded(value.detach(), 2) if direct else value.detach()
     return (
         is_finite(matrix, direct)
         and _is_positive(matrix.diagonal(0, -2, -1), direct)

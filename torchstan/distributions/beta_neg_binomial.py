@@ -9,7 +9,7 @@ from torch.distributions import constraints
 
 from .. import functional
 from .._engine import Argument, Kernel
-from ._base import KernelDistribution, parameter
+from ._base import KernelDistribution, parameter, where_above
 from ._validation import check_integers, holds
 
 __all__ = ["BetaNegativeBinomial", "YuleSimon"]
@@ -45,13 +45,14 @@ class BetaNegativeBinomial(KernelDistribution):
     @property
     def mean(self) -> Tensor:
         r, alpha, beta = self._doubles()
-        return self._statistic(torch.where(alpha > 1, r * (beta / (alpha - 1)), math.inf))
+        return self._statistic(where_above(1, alpha, lambda a: r * (beta / (a - 1))))
 
     @property
     def variance(self) -> Tensor:
         r, alpha, beta = self._doubles()
-        finite = r * (beta / (alpha - 2)) * (1 + r / (alpha - 1)) * (1 + beta / (alpha - 1))
-        return self._statistic(torch.where(alpha > 2, finite, math.inf))
+        return self._statistic(
+            where_above(2, alpha, lambda a: r * (beta / (a - 2)) * (1 + r / (a - 1)) * (1 + beta / (a - 1)))
+        )
 
     @property
     def mode(self) -> Tensor:
@@ -82,12 +83,12 @@ class YuleSimon(KernelDistribution):
     @property
     def mean(self) -> Tensor:
         alpha = self._double("alpha")
-        return self._statistic(torch.where(alpha > 1, alpha / (alpha - 1), math.inf))
+        return self._statistic(where_above(1, alpha, lambda a: a / (a - 1)))
 
     @property
     def variance(self) -> Tensor:
         alpha = self._double("alpha")
-        return self._statistic(torch.where(alpha > 2, (alpha / (alpha - 1)) ** 2 / (alpha - 2), math.inf))
+        return self._statistic(where_above(2, alpha, lambda a: (a / (a - 1)) ** 2 / (a - 2)))
 
     @property
     def mode(self) -> Tensor:

@@ -46,10 +46,10 @@ class _GammaMixture(KernelDistribution):
         return self._double(self._precision_name)
 
     def _odds(self) -> Tensor:
-        return self._mean() / self._precision()
+        return torch.where(self._precision() == math.inf, 0, self._mean()) / self._precision()
 
     def _peak(self) -> Tensor:
-        return torch.where(self._precision() > 1, (self._mean() - self._odds()).floor(), 0)
+        return torch.where(self._precision() > 1, (self._mean() * (1 - 1 / self._precision())).floor(), 0)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(self._draw(_sampler, sample_shape, self._log_mean(), self._precision()))
@@ -160,7 +160,11 @@ class ZeroInflatedNegativeBinomial2(_ByMean):
     @property
     def variance(self) -> Tensor:
         gate, mean = self._double("gate_logits"), self._mean()
-        return self._statistic(gate.neg().sigmoid() * mean * (1 + self._odds() + gate.sigmoid() * mean))
+        return self._statistic(
+            gate.neg().sigmoid()
+            * mean
+            * (1 + self._odds() + gate.sigmoid() * torch.where(gate == -math.inf, 0, mean))
+        )
 
     @property
     def mode(self) -> Tensor:

@@ -12,7 +12,7 @@ from .._engine import Argument
 from .._engine.arguments import broadcast_shape, shape_of
 from .._engine.modes import is_all_true
 from ..functional.student_t import log_density_at_centre
-from ._base import KernelDistribution, one_of, parameter
+from ._base import KernelDistribution, one_of, parameter, where_above
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
@@ -48,6 +48,12 @@ class _Student(KernelDistribution):
         shape = (*sample_shape, *self.batch_shape)
         return -torch.rand(shape, dtype=torch.float64, device=self._options()["device"]).neg().log1p()
 
+    def _from_loc(self, direction: Tensor, log_stretch: Tensor) -> Tensor:
+        """loc + direction e^log_stretch. A draw that overflows stays out of the others' gradients."""
+        overflows = log_stretch > 709
+        finite = self._double("loc") + direction * torch.where(overflows, 0, log_stretch).exp()
+        return self._rounded(torch.where(overflows, direction.detach() * math.inf, finite))
+
     @property
     def mode(self) -> Tensor:
         return self._statistic(self._double("loc"), self.event_shape)
@@ -62,10 +68,8 @@ class _Student(KernelDistribution):
     @property
     def variance(self) -> Tensor:
         df = self._per_event(self._double("df"))
-        finite = self._squared_scales() * (1 + 2 / torch.where(df > 2, df - 2, 1))
-        return self._statistic(
-            torch.where(df > 2, finite, torch.where(df > 1, math.inf, math.nan)), self.event_shape
-        )
+        variance = where_above(2, df, lambda df: self._squared_scales() * (1 + 2 / (df - 2)))
+        return self._statistic(torch.where(df > 1, variance, math.nan), self.event_shape)
 
     def entropy(self) -> Tensor:
         (is_normal, df), dimension = self._freedom(), math.prod(self.event_shape)
@@ -97,11 +101,9 @@ class StudentT(_Student):
         """Bailey's polar form, ``sqrt(df (e^(2 E / df) - 1)) cos(angle)``: exact, and smooth in ``df``."""
         (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
         rate = exponential / df
-        radius = torch.where(
-            is_normal, (2 * exponential).sqrt(), rate.exp() * (-df * (-2 * rate).expm1()).sqrt()
-        )
-        standard = radius * (2 * math.pi * torch.rand_like(exponential)).cos()
-        return self._rounded(self._double("loc") + self._double("scale") * standard)
+        radius = torch.where(is_normal, 2 * exponential, -df * (-2 * rate).expm1()).sqrt()  # over e^rate
+        cosine = (2 * math.pi * torch.rand_like(exponential)).cos()
+        return self._from_loc(self._double("scale") * radius * cosine, torch.where(is_normal, 0, rate))
 
     def _log_scale(self) -> Tensor:
         return self._double("scale").log()
@@ -120,8 +122,8 @@ class MultivariateStudentT(_Student):
         "df": constraints.positive,
         "loc": constraints.real_vector,
         "scale_tril": constraints.lower_cholesky,
-        "scale_matrix": constraints.positive_definite,
     }
+    _rules = {"scale_matrix": constraints.positive_definite}
     support = constraints.real_vector
 
     def __init__(
@@ -170,8 +172,7 @@ class MultivariateStudentT(_Student):
             self._extended_shape(torch.Size(sample_shape)), dtype=half.dtype, device=half.device
         )
         correlated = torch.einsum("...ij,...j->...i", self._factor(), normal)
-        spread = torch.where(is_normal, 1, (-log_precision / 2).exp())
-        return self._rounded(self._double("loc") + correlated * spread.unsqueeze(-1))
+        return self._from_loc(correlated, torch.where(is_normal, 0, -log_precision / 2).unsqueeze(-1))
 
     def _factor(self) -> Tensor:
         if "scale_tril" in self._given:
@@ -190,7 +191,7 @@ class MultivariateStudentT(_Student):
 
     @property
     def scale_tril(self) -> Tensor:
-        return self._matrix(self._factor())
+        return self._broadcast("scale_tril") if "scale_tril" in self._given else self._matrix(self._factor())
 
     @property
     def scale_matrix(self) -> Tensor:

@@ -13,6 +13,7 @@ from .._engine.arguments import (
     working_dtype,
 )
 from .._engine.mahalanobis import radial_terms
+from .._engine.masking import safe_from_autocast
 
 __all__ = ["multi_student_t_cholesky_lpdf", "multi_student_t_lpdf", "student_t_lpdf"]
 
@@ -50,7 +51,7 @@ def log_density_at_centre(dimension: int, log_scale: Tensor, nu: Tensor) -> Tens
 
 def _multivariate(y: Tensor, nu: Argument, mu: Tensor, matrix: Tensor, name: str, reduction: str) -> Tensor:
     dtype = _check(y, nu, mu, matrix, name)
-    working = working_dtype(dtype)
+    working = safe_from_autocast(working_dtype(dtype), y.device)
     y, mu, matrix = (x if x.dtype is working else x.to(working) for x in (y, mu, matrix))
     value = _radial(y.shape[-1], *radial_terms(y, mu, matrix, is_factor=name == "L"), nu, reduction=reduction)
     return value if value.dtype is dtype else value.to(dtype)

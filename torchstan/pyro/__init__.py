@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 try:
+    from pyro.distributions import StudentT as _PyroStudentT
     from pyro.distributions.torch_distribution import TorchDistributionMixin
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -18,3 +19,5 @@ for _name, _class in vars(distributions).items():
     if isinstance(_class, type):
         _members = {"__module__": __name__, "__doc__": _class.__doc__}
         globals()[_name] = type(TorchDistributionMixin)(_name, (_class, TorchDistributionMixin), _members)
+        if _name == "StudentT":  # StudentTReparam asserts the type
+            _PyroStudentT.register(globals()[_name])
