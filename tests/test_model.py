@@ -115,6 +115,14 @@ def test_the_doctor_visits_fit_with_columns_of_any_scale(doctor_visits, spread):
     torch.testing.assert_close(torch.stack([mode.unconstrained, errors]) * units, expected, rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e5])
+def test_a_peak_far_from_the_start_and_of_any_width(unit):
+    data = (torch.randn(100, dtype=torch.float64) + 1e4) * unit
+    model = Model(lambda mu, sigma: Normal(mu, sigma).log_prob(data).sum(), {"mu": REAL, "sigma": POSITIVE})
+    found = torch.stack(list(model.optimize(seed=0).values.values()))
+    torch.testing.assert_close(found, torch.stack([data.mean(), data.std(correction=0)]), rtol=1e-8, atol=0)
+
+
 def test_a_density_in_float32():
     data = torch.randn(1000) * 2 + 5
     mode = Model(
@@ -185,6 +193,10 @@ NO_MAXIMUM = {
     "a line": (Model(lambda a, b: b - a * a, {"a": REAL, "b": REAL}), "b"),
     "a slow approach": (Model(lambda a, b: b.atan() - a * a, {"a": REAL, "b": REAL}), "b"),
     "a density that falls from zero": (Model(lambda a, b: -b - a * a, {"a": REAL, "b": POSITIVE}), "b"),
+    "a curved way out": (
+        Model(lambda s, z: -z * z / 2 - (s * z - 0.5) ** 2 - s * s, {"s": POSITIVE, "z": REAL}),
+        "s",
+    ),
     "separation": (Model(lambda b: -(SEPARATED @ b).exp().log1p().sum(), {"b": (REAL, (2,))}), r"b\["),
 }
 

@@ -25,8 +25,9 @@ def fit():
     return binomial().laplace(20_000, seed=1)
 
 
-@pytest.mark.parametrize(("count", "spread"), [(4000, 0.3), (4000, 3.0), (100, 1.0), (30, 10.0)])
+@pytest.mark.parametrize(("count", "spread"), [(3600, 0.3), (3600, 3.0), (100, 1.0), (30, 10.0)])
 def test_smoothing_agrees_with_arviz(count, spread):
+    """At these counts the tail's length is whole. ArviZ 0.23 rounds it up, as we do, and 1.x down."""
     arviz = pytest.importorskip("arviz")
     log_ratios = torch.randn(count, dtype=torch.float64) * spread - 500
     if arviz.__version__.startswith("0."):

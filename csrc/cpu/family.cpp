@@ -34,6 +34,16 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
     }
   }
 
+  if (Op::kReals == 0 &&
+      request.outputs == 0) {  // a check, which nearly always passes: no branch for each pack
+    auto passes = Call<Op>::ordinary(load_inputs<Op>(inputs, 0));
+    for (int start = 0; start < length; start += kWidth) {
+      prefetch_next_tile(inputs[0] + start);
+      passes = passes && Call<Op>::ordinary(load_inputs<Op>(inputs, start));
+    }
+    if (all(passes)) return 0;
+  }
+
   int deferred = 0;
   for (int start = 0; start < length; start += kWidth) {
     for (int i = 0; i < Op::kInputs; ++i) prefetch_next_tile(inputs[i] + start);

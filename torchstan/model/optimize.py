@@ -168,14 +168,17 @@ class Search:
             return self.target.value(point.u + length * direction, self.jacobian) - point.value
 
         noise = 10 * self.target.noise(point.value)
-        if change(2) >= -noise and change(8) >= -noise:
-            behind = (change(-length) for length in (distance / 2, distance, distance + 20))
-            # A wide peak that the search fell short of is not the edge, however far off its top is.
-            if (
-                any(not fall > -max(1e-3, 100 * noise) for fall in behind)
-                and not change(10 * distance + 20) < -1e-3
-            ):
-                raise self._no_maximum(direction)
+        # The way out may curve, and a straight line then loses a little.
+        if not all(change(length) >= -max(1e-6, noise) for length in (2, 8)):
+            return
+        fall = -max(1e-3, 100 * noise)
+        ahead = torch.logspace(
+            1, math.log10(2 * distance + 40), 12, dtype=torch.float64, device="cpu"
+        ).tolist()
+        if any(change(length) < fall for length in ahead):  # a wide peak
+            return
+        if any(not change(-length) > fall for length in (distance / 2, distance, distance + 20)):
+            raise self._no_maximum(direction)
 
     def _refuse_unconverged(self, point: Point) -> None:
         is_far = point.u.abs() > torch.where(self.parameters.is_bounded(), 30, 1e12)
