@@ -38,6 +38,22 @@ def evaluate_dirichlet_multinomial(
 def count_totals(ns: Tensor) -> Tensor:
     """The float64 sums along the last dimension, which they keep; -inf or NaN where a count is at fault."""
 
+def evaluate_matrices(
+    op: str,
+    arguments: Sequence[Tensor | float],
+    size: int,
+    wanted: int,
+    dtype: torch.dtype,
+    scalar_dtype: torch.dtype,
+) -> list[Tensor]:
+    """A row op on matrices of ``size`` rows: the outputs that it always writes and those in ``wanted``.
+
+    Outputs with one number a matrix have ``scalar_dtype``, and the others the working dtype of ``dtype``.
+    """
+
+def matrix_parts(op: str) -> tuple[str, str]:
+    """A letter for each input and each output of a row op. See ``Part`` in csrc/core/job.h."""
+
 def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
     """The lower triangle of each element's Hessian in the real arguments, row by row."""
 

@@ -1,6 +1,6 @@
 """Stan Math's numerics for PyTorch: exact, fused, vectorised likelihoods."""
 
-from . import backends, distributions, functional, special
+from . import backends, constraints, distributions, functional, special, transforms
 from .model import Model
 
-__all__ = ["Model", "backends", "distributions", "functional", "special"]
+__all__ = ["Model", "backends", "constraints", "distributions", "functional", "special", "transforms"]

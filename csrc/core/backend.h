@@ -15,9 +15,16 @@ struct Signature {
   unsigned shared;    // a bit for each argument that the op's shared terms read
 };
 
+// A letter of Part for each input and output of a row op.
+struct Parts {
+  std::string_view inputs, outputs;
+  unsigned required;  // a bit for each output that is written whether it is wanted or not
+};
+
 class Backend {
  public:
   virtual Signature signature(std::string_view op) const = 0;
+  virtual Parts parts(std::string_view row_op) const = 0;
   virtual bool is_simd() const = 0;  // only such a backend takes a job's regression and found_invalid
   virtual size_t workspace_bytes(const Job& job) const = 0;
   virtual void run(const Job& job) const = 0;

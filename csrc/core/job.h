@@ -46,6 +46,27 @@ struct Regression {
   Operand beta_gradient;
 };
 
+// What a tensor holds of each K x K matrix of a row op.
+struct Part {
+  static constexpr char kScalar = 's', kVector = 'v', kMatrix = 'm';
+  static constexpr char kPacked = 'p';    // a number for each entry below the diagonal
+  static constexpr char kDiagonal = 'd';  // an input matrix, of which the op sees the diagonal as a vector
+};
+
+// How an input's part of one matrix lies in memory. Anything but a matrix has one row.
+struct Extent {
+  int64_t rows = 1, columns = 1, row_stride = 0, column_stride = 0;
+
+  TS_INLINE int64_t offset(int64_t i, int64_t j) const { return i * row_stride + j * column_stride; }
+  bool is_contiguous() const { return column_stride == 1 && (rows == 1 || row_stride == columns); }
+};
+
+// The matrices of a row op. The job's dimensions are those of the batch, and no output is summed.
+struct Matrices {
+  int64_t size;  // K
+  Extent extents[kMaxInputs];
+};
+
 // What to compute. The outputs of order 1 are the value and the partial in each real argument;
 // those of order 2 are the lower triangle of the Hessian, row by row.
 struct Request {
@@ -66,6 +87,7 @@ struct Job {
   int input_count = 0, output_count = 0;
   Operand inputs[kMaxInputs], outputs[kMaxOutputs];
   const Regression* regression = nullptr;
+  const Matrices* matrices = nullptr;  // for a row op
 
   std::atomic<bool>* found_invalid = nullptr;  // if given, set at an invalid element
 
@@ -78,6 +100,13 @@ struct Job {
     int64_t count = 1;
     for (int dim = 0; dim < rank; ++dim) count *= sizes[dim];
     return count;
+  }
+
+  // Whether the job is over before a thread could wake.
+  bool is_small() const {
+    constexpr double kLarge = 2048;
+    const double size = matrices ? double(matrices->size) : 1;
+    return double(elements()) * size * size < (matrices ? 8 * kLarge : kLarge);
   }
 
   // How many elements an operand has of its own.

@@ -1,4 +1,5 @@
 // The SIMD kernels of one family. Compiled once for each header in ops/ and each instruction set.
+#include "cpu/rows.h"
 #include "cpu/simd.h"
 #include "cpu/tile_kernel.h"
 
@@ -73,15 +74,19 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
-  Kernels& kernels = op_table<Kernels>()[Op::kName];
-  kernels.signature = Op::kSignature;
-  constexpr int kTerms = sizeof(Call<Op>::terms(Array<double, Op::kInputs>())) / sizeof(double);
-  static_assert(kTerms <= kMaxTerms);
-  kernels.terms = kTerms;
-  kernels.quick_at_zero = Op::kQuickAtZero;
-  kernels.in_float = run_tile<Op, 1, float>;
-  kernels.in_double[0] = run_tile<Op, 1, double>;
-  if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;
+  if constexpr (kIsRowOp<Op>) {
+    add_row_op<Op, RunMatrices>(run_matrices<Op, float>, run_matrices<Op, double>);
+  } else {
+    Kernels& kernels = op_table<Kernels>()[Op::kName];
+    kernels.signature = Op::kSignature;
+    constexpr int kTerms = sizeof(Call<Op>::terms(Array<double, Op::kInputs>())) / sizeof(double);
+    static_assert(kTerms <= kMaxTerms);
+    kernels.terms = kTerms;
+    kernels.quick_at_zero = Op::kQuickAtZero;
+    kernels.in_float = run_tile<Op, 1, float>;
+    kernels.in_double[0] = run_tile<Op, 1, double>;
+    if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;
+  }
 });
 
 }  // namespace

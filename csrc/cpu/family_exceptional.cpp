@@ -1,6 +1,7 @@
 // One family's kernels for single elements that are not ordinary. They use no SIMD, so they are compiled
 // once for each header in ops/ and linked into every CPU backend.
 #define TS_COLD_BUILD
+#include "core/row_op.h"
 #include "cpu/tile_kernel.h"
 
 #include TS_FAMILY_HEADER
@@ -10,9 +11,11 @@ namespace {
 
 const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
-  Kernels& kernels = op_table<Kernels>()[Op::kName];
-  kernels.exceptional[0] = evaluate_exceptional<Op, 1>;
-  if constexpr (Op::kReals > 0) kernels.exceptional[1] = evaluate_exceptional<Op, 2>;
+  if constexpr (!kIsRowOp<Op>) {
+    Kernels& kernels = op_table<Kernels>()[Op::kName];
+    kernels.exceptional[0] = evaluate_exceptional<Op, 1>;
+    if constexpr (Op::kReals > 0) kernels.exceptional[1] = evaluate_exceptional<Op, 2>;
+  }
 });
 
 }  // namespace

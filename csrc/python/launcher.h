@@ -14,9 +14,11 @@ struct Design {
 
 class Launcher {
  public:
-  // Inputs of the op, and maybe a regression, which between them fix the shape and the device.
-  Launcher(std::string_view op, std::vector<View> inputs, std::optional<Design> design = std::nullopt)
-      : op_(op), inputs_(std::move(inputs)), design_(std::move(design)) {
+  // Inputs of the op, and maybe a regression, which between them fix the shape and the device. For a row op
+  // they are views of the batch alone.
+  Launcher(std::string_view op, std::vector<View> inputs, std::optional<Design> design = std::nullopt,
+           const Matrices* matrices = nullptr)
+      : op_(op), inputs_(std::move(inputs)), design_(std::move(design)), matrices_(matrices) {
     std::vector<const View*> views;
     views.reserve(kMaxInputs + 2);
     for (const View& input : inputs_) views.push_back(&input);
@@ -37,6 +39,7 @@ class Launcher {
       if (!fits) throw py::value_error("the arguments are on different devices");
     }
     backend_ = &backend_for(device_);
+    if (matrices_) return;
     signature_ = backend_->signature(op);
     if (int(inputs_.size()) != signature_.counts + signature_.reals)
       throw py::type_error("wrong number of arguments");
@@ -58,6 +61,14 @@ class Launcher {
   }
   View allocate_total(DType dtype) const {
     return allocate_like(inputs_.back().shape.empty() ? inputs_.back() : View(), dtype);
+  }
+
+  // An output with dimensions of its own after the job's.
+  View allocate_each(const Shape& own, DType dtype) const {
+    Shape shape(shape_.size() + own.size());
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      shape[dim] = dim < shape_.size() ? shape_[dim] : own[dim - shape_.size()];
+    return View(shape, dtype, device_, {});
   }
 
   View allocate_row_totals(DType dtype) const {
@@ -84,6 +95,7 @@ class Launcher {
     }
     Job job;
     job.op = op_, job.request = request, job.single = single, job.found_invalid = found_invalid;
+    job.matrices = matrices_;
     job.input_count = int(inputs_.size()), job.output_count = int(outputs.size());
     std::vector<Placement> placements;
     placements.reserve(kMaxInputs + kMaxOutputs);
@@ -161,7 +173,6 @@ class Launcher {
   }
 
   void submit(Job& job) const {
-    constexpr int64_t kLargeJob = 2048;  // a smaller one is over before a thread could wake
     View workspace;
     if (const size_t bytes = backend_->workspace_bytes(job)) {
       workspace = View(Shape(1, bytes), DType::kUInt8, device_, {});
@@ -172,7 +183,7 @@ class Launcher {
       job.stream = PyLong_AsVoidPtr(
           torch().module.attr("cuda").attr("current_stream")(device_).attr("cuda_stream").ptr());
     }
-    if (device_ || job.elements() < kLargeJob) return backend_->run(job);
+    if (device_ || job.is_small()) return backend_->run(job);
     job.threads = torch().get_num_threads().cast<int>();
     const py::gil_scoped_release unlocked;
     backend_->run(job);
@@ -181,11 +192,12 @@ class Launcher {
   std::string_view op_;
   std::vector<View> inputs_;
   std::optional<Design> design_;
+  const Matrices* matrices_;
   View rows_, coefficients_;  // x and beta over the job's shape
   Shape shape_;
   py::object device_;
   const Backend* backend_;
-  Signature signature_;
+  Signature signature_{};
 };
 
 }  // namespace ts::python

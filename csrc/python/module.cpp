@@ -4,6 +4,7 @@
 
 #include "python/dirichlet_multinomial.h"
 #include "python/launcher.h"
+#include "python/matrices.h"
 
 namespace ts::python {
 namespace {
@@ -102,6 +103,17 @@ py::object count_totals(py::handle ns) {
   return totals.tensor;
 }
 
+py::list evaluate_matrices(std::string_view op, const py::sequence& arguments, int64_t size, unsigned wanted,
+                           py::handle dtype, py::handle scalar_dtype) {
+  return tensors_of(run_row_op(op, views_of(arguments), size, wanted, working_dtype(floating_dtype(dtype)),
+                               floating_dtype(scalar_dtype)));
+}
+
+std::pair<std::string_view, std::string_view> matrix_parts(std::string_view op) {
+  const Parts parts = backend_for({}).parts(op);
+  return {parts.inputs, parts.outputs};
+}
+
 py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype) {
   const Launcher launcher(op, views_of(arguments));
   const int reals = launcher.signature().reals;
@@ -169,6 +181,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("evaluate", evaluate);
   module.def("evaluate_dirichlet_multinomial", evaluate_dirichlet_multinomial);
   module.def("count_totals", count_totals);
+  module.def("evaluate_matrices", evaluate_matrices);
+  module.def("matrix_parts", matrix_parts);
   module.def("hessian", hessian);
   module.def("chain_rule", chain_rule);
   module.def("is_valid", is_valid);

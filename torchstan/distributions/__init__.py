@@ -4,5 +4,6 @@ from . import _kl  # noqa: F401
 from .beta_binomial import *
 from .beta_neg_binomial import *
 from .dirichlet_multinomial import *
+from .lkj import *
 from .neg_binomial import *
 from .student_t import *

@@ -6,5 +6,6 @@ invalid parameter NaN, in that element alone. ``reduction="sum"`` gives the tota
 keeps a log mass small and exact, so it still has them.
 """
 
+from .correlation import *
 from .counts import *
 from .student_t import *

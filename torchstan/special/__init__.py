@@ -5,3 +5,4 @@ An element whose arguments are NaN, infinite or outside the stated domain is NaN
 """
 
 from .gamma_ratios import *
+from .hyperbolic import *

@@ -1,0 +1,97 @@
+// One thread's share of a row op: for each matrix, the terms on SIMD packs, and then the rows.
+#pragma once
+
+#include <memory>
+
+#include "core/row_op.h"
+#include "cpu/transfer.h"
+
+namespace ts::cpu {
+
+using RunMatrices = void (*)(const Job&, int64_t first, int64_t end);
+
+template <class Op, class Real>
+struct Matrix : MatrixBase<Op, Real> {
+  Array<const Real*, RowTraits<Op>::kInputs> inputs;
+  Array<Real*, Op::kTerms> columns;  // each term, for every entry of input 0
+
+  TS_INLINE double at(int k, int64_t n) const { return inputs[k][n]; }
+  TS_INLINE double at(int k, int64_t i, int64_t j) const { return inputs[k][i * this->size + j]; }
+  TS_INLINE Array<Real, Op::kTerms> terms(int64_t n) const {
+    Array<Real, Op::kTerms> entry;
+    for (int t = 0; t < Op::kTerms; ++t) entry[t] = columns[t][n];
+    return entry;
+  }
+};
+
+// Gives one input's part of a matrix as a contiguous array: where it lies, or else converted into a buffer.
+template <class Real>
+class PartReader {
+ public:
+  __attribute__((noinline)) const Real* read_at(const Operand& input, const Extent& extent, int64_t offset) {
+    if (holds<Real>(input) && extent.is_contiguous()) return static_cast<const Real*>(input.data) + offset;
+    if (buffer_ && offset == offset_) return buffer_.get();
+    if (!buffer_) buffer_.reset(new Real[extent.rows * extent.columns]);
+    offset_ = offset;
+    visit(input.dtype, [&](auto type) {
+      for (int64_t i = 0; i < extent.rows; ++i) {
+        for (int64_t j = 0; j < extent.columns; ++j)
+          buffer_[i * extent.columns + j] =
+              Real(read<decltype(type)>(input.data, offset + extent.offset(i, j)));
+      }
+    });
+    return buffer_.get();
+  }
+
+ private:
+  std::unique_ptr<Real[]> buffer_;
+  int64_t offset_ = 0;
+};
+
+template <class Op, class Real>
+__attribute__((flatten, noinline)) void compute_terms(const Real* entries, int64_t count,
+                                                      Array<Real*, Op::kTerms> columns) {
+  constexpr int kWidth = Pack<Real>::size;
+  const int64_t whole = count / kWidth * kWidth;
+  Real last[kWidth] = {};
+  std::copy(entries + whole, entries + count, last);
+  for (int64_t start = 0; start < count; start += kWidth) {
+    const auto terms = Op::terms(Pack<Real>::load_unaligned(start < whole ? entries + start : last));
+    for (int t = 0; t < Op::kTerms; ++t) terms[t].store_unaligned(columns[t] + start);
+  }
+}
+
+template <class Op, class Real>
+void run_matrices(const Job& job, int64_t first, int64_t end) {
+  constexpr int kIn = RowTraits<Op>::kInputs;
+  const Batch<kIn, RowTraits<Op>::kOutputs> batch(job);
+  const Extent* extents = job.matrices->extents;
+  Matrix<Op, Real> m{};
+  m.operands = batch.operands, m.size = job.matrices->size;
+  PartReader<Real> readers[kIn];
+  typename Op::Memo memo;
+
+  const int64_t entries = extents[0].columns, padded = entries + Pack<Real>::size;
+  const std::unique_ptr<Real[]> terms(Op::kTerms ? new Real[Op::kTerms * padded] : nullptr);
+  for (int t = 0; t < Op::kTerms; ++t) m.columns[t] = terms.get() + t * padded;
+
+  for (int64_t index = first; index < end; ++index) {
+    [[maybe_unused]] const int64_t last_offset = m.offsets[0];
+    m.offsets = batch.offsets(index);
+    for (int k = 0; k < kIn; ++k) {
+      if (Op::kInputs[k] != Part::kScalar && m.has(k))
+        m.inputs[k] = readers[k].read_at(job.inputs[k], extents[k], m.offsets[k]);
+    }
+    if constexpr (Op::kTerms > 0) {
+      if (index == first || m.offsets[0] != last_offset) compute_terms<Op>(m.inputs[0], entries, m.columns);
+    }
+    Array<double, Op::kSums> sums{};
+    for (int64_t i = 0; i < m.size; ++i) {
+      const Array<double, Op::kSums> share = Op::row(m, i);
+      for (int s = 0; s < Op::kSums; ++s) sums[s] += share[s];
+    }
+    Op::finish(m, sums, memo);
+  }
+}
+
+}  // namespace ts::cpu

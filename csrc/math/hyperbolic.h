@@ -1,0 +1,45 @@
+// tanh, sech and log cosh from one exponential, each with relative accuracy at any argument.
+#pragma once
+
+#include "math/log_ratio.h"
+
+namespace ts {
+
+// With e = exp(-|x|) and u = 1 - e, cosh x = (1 + e^2) / (2 e), whose numerator exceeds its denominator by
+// u^2. So only u can cancel, and it has a series.
+template <class T>
+class Hyperbolic {
+ public:
+  // Unlike abs(), select() leaves a dual number at 0 with the derivative of one smooth branch.
+  TS_INLINE explicit Hyperbolic(const T& x)
+      : x_(x), size_(select(x < T(0), -x, x)), e_(exp(-size_)), sum_(fma(e_, e_, T(1))) {
+    u_ = select(size_ < T(0.5), size_ * exprel(-size_), T(1) - e_);
+  }
+
+  TS_INLINE T tanh() const {
+    const T difference = select(size_ < T(0.5), u_ * (T(2) - u_), fma(-e_, e_, T(1)));
+    return select(x_ < T(0), -difference, difference) / sum_;
+  }
+
+  TS_INLINE T sech() const { return (e_ + e_) / sum_; }
+
+  // From |x| = 20 on, e^2 is below the rounding, and e itself is about to underflow.
+  TS_INLINE T log_cosh() const {
+    return select(size_ < T(20), log_ratio(sum_, e_ + e_, u_ * u_), size_ - T(0.6931471805599453));
+  }
+
+ private:
+  // (e^z - 1) / z for |z| < 1/2, by Taylor's series.
+  TS_INLINE static T exprel(const T& z) {
+    if constexpr (kIsSingle<T>) {
+      return polynomial(z, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320.);
+    } else {
+      return polynomial(z, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320., 1 / 362880.,
+                        1 / 3628800., 1 / 39916800., 1 / 479001600., 1 / 6227020800., 1 / 87178291200.);
+    }
+  }
+
+  T x_, size_, e_, sum_, u_;
+};
+
+}  // namespace ts

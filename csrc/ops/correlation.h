@@ -1,0 +1,254 @@
+// Maps between correlation factors and their free coordinates y. See math/partial_correlations.h.
+#pragma once
+
+#include "core/row_op.h"
+#include "math/hyperbolic.h"
+#include "math/partial_correlations.h"
+
+namespace ts::correlation {
+
+using Sum = Array<double, 1>;
+
+template <class Real>
+TS_INLINE void fill(Real* array, int64_t count, double value) {
+  for (int64_t n = 0; array && n < count; ++n) array[n] = Real(value);
+}
+
+template <class Matrix>
+TS_INLINE int64_t free_count(const Matrix& m) {
+  return m.size * (m.size - 1) / 2;
+}
+
+template <class Order>
+constexpr const char* by_order(const char* by_rows, const char* by_columns) {
+  return std::is_same_v<Order, ByRows> ? by_rows : by_columns;
+}
+
+// y -> L, the log Jacobian, and the logs of L's diagonal, which stay finite where it underflows.
+template <class Order>
+struct Constrain : RowOp {
+  static constexpr const char* kName = by_order<Order>("factor_by_rows", "factor_by_columns");
+  static constexpr const char *kInputs = "p", *kOutputs = "msv";
+  static constexpr int kTerms = 3;
+
+  template <class T>
+  TS_INLINE static Array<T, 3> terms(T y) {
+    const Hyperbolic<T> h(y);
+    return {{h.tanh(), h.sech(), h.log_cosh()}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    auto* const factor = m.output(0) + i * m.size;
+    double remaining = 1, log_diagonal = 0, log_jacobian = 0, power = Order::jacobian_power(m.size, i);
+    for (int64_t j = 0; j < i; ++j, --power) {
+      const auto h = m.terms(Order::index(m.size, i, j));
+      factor[j] = h[0] * remaining;
+      remaining *= h[1], log_diagonal -= h[2], log_jacobian -= power * h[2];
+    }
+    factor[i] = remaining;
+    fill(factor + i + 1, m.size - i - 1, 0);
+    m.output(2)[i] = log_diagonal;
+    return {{log_jacobian}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& log_jacobian, Memo&) {
+    m.store(1, log_jacobian[0]);
+    if (is_nan(log_jacobian[0])) fill(m.output(0), m.size * m.size, kNaN), fill(m.output(2), m.size, kNaN);
+  }
+};
+
+// y and the gradients in the three outputs of Constrain -> the gradient in y. An entry of L depends on its
+// own y with the slope sech^2 p, and on each earlier y of its row with the slope -tanh times itself.
+template <class Order>
+struct ConstrainReverse : RowOp {
+  static constexpr const char* kName = by_order<Order>("factor_by_rows_reverse", "factor_by_columns_reverse");
+  static constexpr const char *kInputs = "pmsv", *kOutputs = "p";
+  static constexpr int kTerms = 2;
+
+  template <class T>
+  TS_INLINE static Array<T, 2> terms(T y) {
+    const Hyperbolic<T> h(y);
+    return {{h.tanh(), h.sech()}};
+  }
+
+  // The sum is NaN if any y is.
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    auto* const gradient = m.output(0);
+    const double in_jacobian = m.scalar(2), power = Order::jacobian_power(m.size, i);
+    double later = m.has(3) ? m.at(3, i) : 0, remaining = 1;
+    if (!m.has(1)) {
+      for (int64_t j = 0; j < i; ++j) {
+        const int64_t n = Order::index(m.size, i, j);
+        const double tanh = m.terms(n)[0];
+        gradient[n] = -tanh * (later + in_jacobian * (power - double(j)));
+        remaining += tanh;
+      }
+      return {{remaining}};
+    }
+    for (int64_t j = 0; j < i; ++j) {  // the output holds p(j) until the way back
+      const int64_t n = Order::index(m.size, i, j);
+      gradient[n] = remaining;
+      remaining *= m.terms(n)[1];
+    }
+    later += m.at(1, i, i) * remaining;
+    for (int64_t j = i - 1; j >= 0; --j) {
+      const int64_t n = Order::index(m.size, i, j);
+      const auto h = m.terms(n);
+      const double own = m.at(1, i, j) * gradient[n];
+      gradient[n] = own * h[1] * h[1] - h[0] * (later + in_jacobian * (power - double(j)));
+      later += own * h[0];
+    }
+    return {{remaining}};
+  }
+
+  // A NaN matrix has a NaN gradient, unless it is masked out.
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
+    if (!is_nan(check[0])) return;
+    bool masked = m.scalar(2) == 0;
+    for (int64_t i = 0; i < m.size; ++i) {
+      masked = masked && !(m.has(3) && m.at(3, i) != 0);
+      for (int64_t j = 0; m.has(1) && j < m.size; ++j) masked = masked && m.at(1, i, j) == 0;
+    }
+    fill(m.output(0), free_count(m), masked ? 0 : kNaN);
+  }
+};
+
+// hypot(rest, entry), for rest > 0.
+TS_INLINE double extend_norm(double rest, double entry) {
+  const double square = rest * rest + entry * entry;
+  return square > 0x1p-900 && square < 0x1p900 ? ::sqrt(square) : ::hypot(rest, entry);
+}
+
+// 0 for a row that a factor can have, else NaN.
+TS_INLINE Sum check_row(double diagonal, double norm) {
+  return {{diagonal > 0 && norm < kInfinity ? 0 : kNaN}};
+}
+
+// L -> y = asinh(L(i, j) / the norm of the rest of the row). The textbook 1 - sum of squares would cancel.
+template <class Order>
+struct Free : RowOp {
+  static constexpr const char* kName = by_order<Order>("free_by_rows", "free_by_columns");
+  static constexpr const char *kInputs = "m", *kOutputs = "p";
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    double rest = m.at(0, i, i);
+    for (int64_t j = i - 1; j >= 0; --j) {
+      const double entry = m.at(0, i, j), ratio = entry / rest;
+      m.output(0)[Order::index(m.size, i, j)] =
+          ::fabs(ratio) < kInfinity ? ::asinh(ratio)
+                                    : ::copysign(::log(2 * ::fabs(entry)) - ::log(rest), entry);
+      rest = extend_norm(rest, entry);
+    }
+    return check_row(m.at(0, i, i), rest);
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
+    if (is_nan(check[0])) fill(m.output(0), free_count(m), kNaN);
+  }
+};
+
+// L and the gradient g in y -> the gradient in L. With h(j) the norm of the row from j on and t = L / h, it
+// is (g(j) - t(j) S(j)) / h(j), where S(j + 1) = S(j) (h(j + 1) / h(j))^2 + g(j) t(j).
+template <class Order>
+struct FreeReverse : RowOp {
+  static constexpr const char* kName = by_order<Order>("free_by_rows_reverse", "free_by_columns_reverse");
+  static constexpr const char *kInputs = "mp", *kOutputs = "m";
+
+  template <class Matrix>
+  TS_INLINE static double incoming(const Matrix& m, int64_t n) {
+    return m.has(1) ? m.at(1, n) : 0;
+  }
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    auto* const gradient = m.output(0) + i * m.size;  // holds h until the way back
+    double norm = m.at(0, i, i), earlier = 0;
+    gradient[i] = norm;
+    for (int64_t j = i - 1; j >= 0; --j) gradient[j] = norm = extend_norm(norm, m.at(0, i, j));
+    for (int64_t j = 0; j < i; ++j) {
+      const double h = gradient[j], t = m.at(0, i, j) / h, shrink = gradient[j + 1] / h;
+      const double g = incoming(m, Order::index(m.size, i, j));
+      gradient[j] = (g - t * earlier) / h;
+      earlier = earlier * shrink * shrink + g * t;
+    }
+    gradient[i] = -earlier / gradient[i];
+    fill(gradient + i + 1, m.size - i - 1, 0);
+    return check_row(m.at(0, i, i), norm);
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
+    if (!is_nan(check[0])) return;
+    bool masked = true;
+    for (int64_t n = 0; n < free_count(m); ++n) masked = masked && incoming(m, n) == 0;
+    fill(m.output(0), m.size * m.size, masked ? 0 : kNaN);
+  }
+};
+
+// L L' as a matrix product gave it -> the same, exactly symmetric and with a diagonal of exactly 1.
+struct MirrorProduct : RowOp {
+  static constexpr const char* kName = "mirror_product";
+  static constexpr const char *kInputs = "m", *kOutputs = "m";
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    auto* const result = m.output(0) + i * m.size;
+    for (int64_t j = 0; j < i; ++j) result[j] = m.at(0, i, j);
+    result[i] = is_nan(m.at(0, i, i)) ? kNaN : 1;
+    for (int64_t j = i + 1; j < m.size; ++j) result[j] = m.at(0, j, i);
+    return {};
+  }
+};
+
+// L and a tolerance -> how many rows are not those of a correlation factor.
+struct CountBadRows : RowOp {
+  static constexpr const char* kName = "count_bad_rows";
+  static constexpr const char *kInputs = "ms", *kOutputs = "s";
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    double square = 0;
+    bool good = m.at(0, i, i) > 0;
+    for (int64_t j = 0; j <= i; ++j) square += m.at(0, i, j) * m.at(0, i, j);
+    for (int64_t j = i + 1; j < m.size; ++j) good &= m.at(0, i, j) == 0;
+    return {{good && ::fabs(::sqrt(square) - 1) <= m.scalar(1) ? 0.0 : 1.0}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& count, Memo&) {
+    m.store(0, count[0]);
+  }
+};
+
+// A matrix -> a hash of its bits, as an integer in a double. It tells whether the matrix has been written to.
+struct Fingerprint : RowOp {
+  static constexpr const char* kName = "fingerprint";
+  static constexpr const char *kInputs = "m", *kOutputs = "s";
+
+  TS_INLINE static uint64_t mix(uint64_t bits) { return (bits ^ (bits >> 31)) * 0x9e3779b97f4a7c15; }
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    uint64_t hash = 0, place = mix(uint64_t(i) + 1);
+    for (int64_t j = 0; j < m.size; ++j, place += 0xbf58476d1ce4e5b9)
+      hash += mix(bit_cast<uint64_t>(m.at(0, i, j)) + place);
+    return {{double(int64_t(mix(hash) >> 20))}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sum& hash, Memo&) {
+    m.store(0, hash[0]);
+  }
+};
+
+using Family = OpList<Constrain<ByRows>, Constrain<ByColumns>, ConstrainReverse<ByRows>,
+                      ConstrainReverse<ByColumns>, Free<ByRows>, Free<ByColumns>, FreeReverse<ByRows>,
+                      FreeReverse<ByColumns>, MirrorProduct, CountBadRows, Fingerprint>;
+
+}  // namespace ts::correlation

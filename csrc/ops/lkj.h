@@ -1,0 +1,144 @@
+// LKJ densities. See math/partial_correlations.h.
+#pragma once
+
+#include "ops/correlation.h"
+#include "ops/gamma_ratios.h"
+
+namespace ts::lkj {
+
+using correlation::by_order;
+using correlation::fill;
+
+// The log of the density's constant, -sum of n lbeta(1/2, eta + (n - 1) / 2) over 0 < n < K, and its slope.
+// Each term keeps its digits at any eta, which the usual differences of lgammas do not.
+struct Normaliser {
+  double eta = kNaN, value = 0, slope = 0;
+
+  TS_INLINE void move_to(int64_t size, double to) {
+    if (to == eta) return;
+    eta = to;
+    is_moderate(eta) ? sum_in<double>(size) : sum_in<Wide>(size);
+  }
+
+  template <class T>
+  TS_OUTLINE void sum_in(int64_t size) {
+    const Factorial<T> half(T(0.5));
+    value = slope = 0;
+    for (int64_t n = 1; n < size; ++n) {
+      Partials<T, 2> d(0b10, false);
+      value -= double(n) * double(gamma_ratios::LogBeta::eval(half.x, T(eta + 0.5 * double(n - 1)), half, d));
+      slope -= double(n) * double(d[1]);
+    }
+  }
+};
+
+// (x, eta) -> the density and its partials in x and eta. A row gives its share of the density without the
+// constant, and of the log determinant, which is -inf outside the support.
+struct Density : RowOp {
+  static constexpr int kSums = 2;
+  static constexpr unsigned kRequired = 1;
+  using Sums = Array<double, 2>;
+  using Memo = Normaliser;
+
+  template <class Matrix>
+  TS_INLINE static void finish_with(const Matrix& m, const Sums& sums, Memo& normaliser, int64_t partials) {
+    const double eta = m.scalar(1), log_determinant = sums[1];
+    const Domain domain =
+        domain_of(is_positive(eta) && !is_nan(log_determinant), log_determinant > -kInfinity);
+    if (domain == Domain::kInside) {
+      normaliser.move_to(m.size, eta);
+      m.store(0, normaliser.value + sums[0]), m.store(2, normaliser.slope + log_determinant);
+    } else {
+      const double flat = domain == Domain::kInvalid ? kNaN : 0;
+      m.store(0, flat - kInfinity), fill(m.output(1), partials, flat), m.store(2, flat);
+    }
+  }
+};
+
+// The density of y: that of the matrix plus the log Jacobian. Both orders have the same powers.
+template <class Order>
+struct Unconstrained : Density {
+  static constexpr const char* kName =
+      by_order<Order>("lkj_corr_cholesky_unconstrained_lpdf", "lkj_corr_unconstrained_lpdf");
+  static constexpr const char *kInputs = "ps", *kOutputs = "sps";
+  static constexpr int kTerms = 2;
+
+  template <class T>
+  TS_INLINE static Array<T, 2> terms(T y) {
+    const Hyperbolic<T> h(y);
+    return {{h.tanh(), h.log_cosh()}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
+    auto* const partial = m.output(1);
+    const double eta = m.scalar(1);
+    double weighted = 0, plain = 0, offset = 0.5 * double(m.size - 2);
+    for (int64_t j = 0; j < i; ++j, offset -= 0.5) {
+      const int64_t n = Order::index(m.size, i, j);
+      const auto h = m.terms(n);
+      const double shape = eta + offset;
+      weighted += shape * h[1], plain += h[1];
+      if (partial) partial[n] = -2 * (shape * h[0]);
+    }
+    return {{-2 * weighted, -2 * plain}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+    finish_with(m, sums, normaliser, correlation::free_count(m));
+  }
+};
+
+// The density of L or of L L', from L's diagonal or from its logs. As in Stan, the density
+// of L takes L(0, 0) to be 1.
+template <class Order, bool FromLogs>
+struct OfDiagonal : Density {
+  static constexpr const char* kName =
+      FromLogs ? by_order<Order>("lkj_factor_from_logs", "lkj_matrix_from_logs") : "lkj_corr_cholesky_lpdf";
+  static constexpr const char *kInputs = FromLogs ? "vs" : "ds", *kOutputs = "svs";
+
+  template <class Matrix>
+  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
+    const double x = m.at(0, i);
+    const double log = FromLogs || is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity;
+    const bool counts = i > 0 || std::is_same_v<Order, ByColumns>;
+    const double half_power = counts ? (m.scalar(1) + (0.5 * Order::density_power(m.size, i) - 1)) : 0;
+    if (m.wants(1)) m.output(1)[i] = 2 * (FromLogs ? half_power : half_power / x);
+    return {{2 * (half_power * log), counts || !(log > -kInfinity) ? 2 * log : 0}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+    finish_with(m, sums, normaliser, m.size);
+  }
+};
+
+// The lognormal density of a standard deviation, as a function of its square.
+struct LognormalOfRoot : Op<0, 3> {
+  static constexpr const char* kName = "lognormal_of_root_lpdf";
+
+  TS_INLINE static Domain domain(double variance, double mu, double sigma) {
+    return domain_of(!is_nan(variance) && ::fabs(mu) < kInfinity && is_positive(sigma),
+                     is_positive(variance));
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T variance, T mu, T sigma) {
+    return is_moderate(variance) && mu > T(-0x1p30) && mu < T(0x1p30) && is_moderate(sigma);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T variance, T mu, T sigma, Partials<T, 3>& d) {
+    const T log_root = T(0.5) * log_ratio(variance, T(1)), z = (log_root - mu) / sigma;
+    if (d.wants(0)) d[0] = T(-0.5) * (T(1) + z / sigma) / variance;
+    if (d.wants(1)) d[1] = z / sigma;
+    if (d.wants(2)) d[2] = fma(z, z, T(-1)) / sigma;
+    return T(-0.5) * z * z - log_root - log_ratio(sigma, T(1)) - T(0.9189385332046728);  // log sqrt(2 pi)
+  }
+};
+
+using Family = OpList<Unconstrained<ByRows>, Unconstrained<ByColumns>, OfDiagonal<ByRows, false>,
+                      OfDiagonal<ByRows, true>, OfDiagonal<ByColumns, true>, LognormalOfRoot>;
+
+}  // namespace ts::lkj

@@ -1,0 +1,1 @@
+"""What the correlation functions, transforms, constraints and distributions share."""

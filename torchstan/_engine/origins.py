@@ -1,0 +1,188 @@
+"""Lets a matrix remember the coordinates that a transform made it from.
+
+Rounding can destroy what a density or an inverse needs of a valid matrix, and Pyro hands them the matrix
+alone, often detached or as a view. So the record is kept on the tensor's storage, which those share. It is
+used only while the version counter is unchanged, and each matrix still has the same fingerprint: writes
+through ``.data`` or NumPy pass the counter by.
+
+Under torch.compile and torch.func there is no storage to read. There the tensor object carries a copy of
+itself, and the graph picks for each matrix between the record and the matrix.
+
+Like modes.py, this uses torch's private interface.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+from torch.compiler import is_compiling
+
+from .. import _C
+from . import modes
+
+_ATTRIBUTE = "_torchstan_origin"
+_tracer = torch._C._get_tracing_state
+
+
+class Recalled(NamedTuple):
+    """A vector for each matrix, which is right where ``intact`` is true. None means for all of them."""
+
+    vectors: Tensor
+    intact: Tensor | None = None
+
+
+def choose(
+    recalled: Recalled | None,
+    use: Callable[[Tensor], Tensor],
+    otherwise: Callable[[], Tensor],
+    own_dims: int = 0,
+) -> Tensor:
+    """``use(vectors)`` for the matrices that remember theirs, and ``otherwise()`` for the others."""
+    if recalled is None:
+        return otherwise()
+    result = use(recalled.vectors)
+    if recalled.intact is None:
+        return result
+    return torch.where(recalled.intact[(..., *[None] * own_dims)], result, otherwise())
+
+
+def _unobserved(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function that only looks at plain tensors, hidden from the tracer and from torch.func."""
+    tracer = _tracer()
+    if tracer is None and not modes.is_transformed():
+        return function(*arguments)
+    torch._C._set_tracing_state(None)
+    try:
+        with torch._C._DisableFuncTorch():
+            return function(*arguments)
+    finally:
+        torch._C._set_tracing_state(tracer)
+
+
+def _is_readable(tensor: Tensor) -> bool:
+    if is_compiling() or torch._C._len_torch_dispatch_stack() or _C.inspect((tensor,)) < 0:
+        return False
+    return forward_ad._current_level < 0 or forward_ad.unpack_dual(tensor).tangent is None
+
+
+def _version(tensor: Tensor) -> int:
+    return -1 if tensor.is_inference() else tensor._version
+
+
+def _fingerprints(value: Tensor) -> Tensor:
+    return _C.evaluate_matrices("fingerprint", (value,), value.shape[-1], 0, value.dtype, torch.float64)[0]
+
+
+class _Record:
+    def __init__(self, value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
+        self.kind, self.x, self.logs = kind, x, logs
+        self.log_jacobian: Tensor | None = log_jacobian
+        self.versions = _version(value), _version(x)
+        self.layout = value.shape, value.stride(), 0
+        self.dtype, self.fingerprints = value.dtype, _fingerprints(value)
+        self.tracer: Any = None
+        self.root = weakref.ref(value, self._drop_graph)
+
+    def _drop_graph(self, _: object) -> None:
+        """A detached copy that outlives the result must not keep its graph alive."""
+        self.log_jacobian = None
+        self.x, self.logs = _unobserved(lambda: (self.x.detach(), self.logs.detach()))
+        self.tracer = None
+
+    def locate(self, value: Tensor) -> Any:
+        """The index of the value's matrices among the recorded ones, or None unless they are unchanged."""
+        shape, strides, offset = layout = value.shape, value.stride(), value.storage_offset()
+        if value.dtype is not self.dtype or _version(value) not in (self.versions[0], -1):
+            return None
+        if layout == self.layout:
+            return ... if torch.equal(_fingerprints(value), self.fingerprints) else None
+        size = self.layout[0][-1]
+        steps = [stride if length > 1 else 0 for length, stride in zip(shape[:-2], strides, strict=False)]
+        if (
+            shape[-2:] != (size, size)
+            or strides[-2:] != (size, 1)
+            or any(n % size**2 for n in (offset, *steps))
+        ):
+            return None
+        positions = torch.arange(self.fingerprints.numel(), device=value.device)
+        index = positions.as_strided(shape[:-2], [step // size**2 for step in steps], offset // size**2)
+        return index if torch.equal(_fingerprints(value), self.fingerprints.take(index)) else None
+
+    def leads_to(self, value: Tensor) -> bool:
+        """Whether only torch's own views lie between the result and the value in the graph."""
+        root, node = self.root(), value.grad_fn
+        if root is None or node is None or not (value is root or value._base is root):
+            return False
+        while node is not root.grad_fn:
+            if node is None or isinstance(node, BackwardCFunction) or len(node.next_functions) != 1:
+                return False
+            node = node.next_functions[0][0]
+        return not (root.retains_grad or value.retains_grad or root._backward_hooks or value._backward_hooks)
+
+    def select(self, vectors: Tensor, value: Tensor) -> Recalled | None:
+        """The rows of ``vectors`` that belong to the value's matrices, as differentiable as the value."""
+        if value.requires_grad and torch.is_grad_enabled() and not self.leads_to(value):
+            return None
+        if (index := _unobserved(self.locate, value)) is None:
+            return None
+        if vectors.requires_grad and not value.requires_grad:
+            vectors = vectors.detach()
+        return Recalled(vectors if index is ... else vectors.unsqueeze(0).flatten(0, -2)[index])
+
+
+def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
+    """Notes that a new, contiguous tensor is the transform ``kind`` of x, with these logs of its factor's diagonal."""
+    if _is_readable(value):
+        record = _unobserved(_Record, value, kind, x, log_jacobian, logs)
+        record.tracer = _tracer()
+        setattr(value.untyped_storage(), _ATTRIBUTE, record)
+    elif is_compiling() or not value.is_meta:
+        setattr(value, _ATTRIBUTE, (kind, x.clone(), logs, value.detach().clone()))
+
+
+def _record_of(value: Tensor, kind: str) -> _Record | None:
+    record = getattr(value.untyped_storage(), _ATTRIBUTE, None) if _is_readable(value) else None
+    # To a trace that began later, the record would be a constant.
+    return record if record and record.kind == kind and _tracer() in (None, record.tracer) else None
+
+
+def _from_copy(value: Tensor, kind: str, position: int) -> Recalled | None:
+    carried = getattr(value, _ATTRIBUTE, None)
+    if carried is None or carried[0] != kind or (not is_compiling() and _tracer() is not None):
+        return None
+    logs, copy = carried[2:]
+    if value.shape != copy.shape or value.requires_grad != logs.requires_grad:
+        return None
+    return Recalled(carried[position], (value == copy).all((-2, -1)))
+
+
+def recall_logs(value: Tensor, kind: str) -> Recalled | None:
+    """The logs of the diagonal of each matrix's correlation factor."""
+    record = _record_of(value, kind)
+    return record.select(record.logs, value) if record else _from_copy(value, kind, 2)
+
+
+def recall_input(value: Tensor, kind: str, transform: Callable[[Tensor], Tensor]) -> Recalled | None:
+    """What each matrix was made from. That is the user's tensor, so it must still give the same matrices."""
+    if (record := _record_of(value, kind)) is None:
+        return _from_copy(value, kind, 1)
+    x = record.x
+    if _version(x) != record.versions[1] or not _unobserved(
+        lambda: torch.equal(_fingerprints(transform(x.detach())), record.fingerprints)
+    ):
+        return None
+    return record.select(x, value)
+
+
+def take_log_jacobian(x: Tensor, value: Tensor, kind: str) -> Tensor | None:
+    """The log Jacobian that came with the value, if that came from this x. It is given out once."""
+    record = _record_of(value, kind) if isinstance(value, Tensor) else None
+    if record is None or record.x is not x or _version(x) != record.versions[1]:
+        return None
+    log_jacobian, record.log_jacobian = record.log_jacobian, None
+    is_wanted = x.requires_grad and torch.is_grad_enabled()
+    return log_jacobian if log_jacobian is not None and log_jacobian.requires_grad == is_wanted else None
