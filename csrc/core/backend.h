@@ -19,6 +19,7 @@ struct Signature {
 struct Parts {
   std::string_view inputs, outputs;
   unsigned required;  // a bit for each output that is written whether it is wanted or not
+  unsigned optional;  // a bit for each input, other than a scalar, that may be left out
 };
 
 class Backend {

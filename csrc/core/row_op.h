@@ -5,6 +5,7 @@
 //   kName                  the name that Python asks for
 //   kInputs, kOutputs      a letter for each, from Part in job.h
 //   kRequired              a bit for each output that it always writes; by default, all
+//   kOptional              a bit for each input that Python may leave out, by passing a number
 //   kTerms, terms(x)       numbers that come from one entry of input 0 alone. This is where the
 //   transcendental
 //                          functions go: it is a template on T, and the CPU runs it on SIMD packs.
@@ -17,7 +18,7 @@
 //   m.size                           K
 //   m.scalar(k)                      input k, in double
 //   m.at(k, n), m.at(k, i, j)        an entry of input k
-//   m.has(k)                         false where Python passed a number in place of input k
+//   m.has(k)                         false for an input that was left out
 //   m.terms(n)                       terms() of entry n of input 0
 //   m.output(k)                      the contiguous array of output k, or null if it is not wanted
 //   m.store(k, value)                writes a scalar output, if it is wanted
@@ -34,7 +35,7 @@ namespace ts {
 
 struct RowOp {
   static constexpr int kTerms = 0, kSums = 1;
-  static constexpr unsigned kRequired = ~0u;
+  static constexpr unsigned kRequired = ~0u, kOptional = 0;
   struct Memo {};
 
   template <class Matrix, class Sums, class Memo>
@@ -62,7 +63,7 @@ struct RowKernels {
 template <class Op, class Run>
 void add_row_op(Run in_float, Run in_double) {
   op_table<RowKernels<Run>>()[Op::kName] = {
-      {Op::kInputs, Op::kOutputs, Op::kRequired}, Op::kSums, in_float, in_double};
+      {Op::kInputs, Op::kOutputs, Op::kRequired, Op::kOptional}, Op::kSums, in_float, in_double};
 }
 
 // Where each operand's part of matrix `index` of the batch begins: the inputs, then the outputs.

@@ -65,6 +65,7 @@ template <class Order>
 struct ConstrainReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("factor_by_rows_reverse", "factor_by_columns_reverse");
   static constexpr const char *kInputs = "pmsv", *kOutputs = "p";
+  static constexpr unsigned kOptional = 0b1010;
   static constexpr int kTerms = 2;
 
   template <class T>
@@ -159,6 +160,7 @@ template <class Order>
 struct FreeReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("free_by_rows_reverse", "free_by_columns_reverse");
   static constexpr const char *kInputs = "mp", *kOutputs = "m";
+  static constexpr unsigned kOptional = 0b10;
 
   template <class Matrix>
   TS_INLINE static double incoming(const Matrix& m, int64_t n) {
@@ -206,6 +208,37 @@ struct MirrorProduct : RowOp {
   }
 };
 
+// M -> (M + M') / 2. With OffDiagonal, M + M' with zeros on the diagonal: given a gradient in the result of
+// MirrorProduct, that times L is the gradient in L.
+template <bool OffDiagonal>
+struct Symmetrise : RowOp {
+  static constexpr const char* kName = OffDiagonal ? "mirror_product_reverse" : "symmetric_part";
+  static constexpr const char *kInputs = "m", *kOutputs = "m";
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    constexpr double kWeight = OffDiagonal ? 1 : 0.5;
+    auto* const result = m.output(0) + i * m.size;
+    for (int64_t j = 0; j < m.size; ++j) result[j] = kWeight * m.at(0, i, j) + kWeight * m.at(0, j, i);
+    if (OffDiagonal) result[i] = 0;
+    return {};
+  }
+};
+
+// A matrix and a weight for each row -> their product, which is 0 for a weight of 0 even against NaN.
+struct ScaleRows : RowOp {
+  static constexpr const char* kName = "scale_rows";
+  static constexpr const char *kInputs = "mv", *kOutputs = "m";
+
+  template <class Matrix>
+  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    auto* const result = m.output(0) + i * m.size;
+    const double weight = m.at(1, i);
+    for (int64_t j = 0; j < m.size; ++j) result[j] = weight == 0 ? 0 : weight * m.at(0, i, j);
+    return {};
+  }
+};
+
 // L and a tolerance -> how many rows are not those of a correlation factor.
 struct CountBadRows : RowOp {
   static constexpr const char* kName = "count_bad_rows";
@@ -247,8 +280,9 @@ struct Fingerprint : RowOp {
   }
 };
 
-using Family = OpList<Constrain<ByRows>, Constrain<ByColumns>, ConstrainReverse<ByRows>,
-                      ConstrainReverse<ByColumns>, Free<ByRows>, Free<ByColumns>, FreeReverse<ByRows>,
-                      FreeReverse<ByColumns>, MirrorProduct, CountBadRows, Fingerprint>;
+using Family =
+    OpList<Constrain<ByRows>, Constrain<ByColumns>, ConstrainReverse<ByRows>, ConstrainReverse<ByColumns>,
+           Free<ByRows>, Free<ByColumns>, FreeReverse<ByRows>, FreeReverse<ByColumns>, MirrorProduct,
+           Symmetrise<false>, Symmetrise<true>, ScaleRows, CountBadRows, Fingerprint>;
 
 }  // namespace ts::correlation

@@ -114,6 +114,34 @@ struct OfDiagonal : Density {
   }
 };
 
+// The density of a symmetric matrix, given its Cholesky factor and whether that failed. In place of the
+// partial in the matrix it gives the weight of each row of the inverse, eta - 1.
+struct OfMatrix : Density {
+  static constexpr const char* kName = "lkj_corr_lpdf";
+  static constexpr const char *kInputs = "msms", *kOutputs = "svs";
+
+  template <class Matrix>
+  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
+    // Near the identity, which a large eta demands, the factor's diagonal is rounded to 1 and this gap is
+    // not.
+    double gap = m.at(0, i, i) - 1;
+    for (int64_t j = 0; j < i; ++j) gap -= m.at(2, i, j) * m.at(2, i, j);
+    double log_pivot = ::fabs(gap) < 0.5 ? ::log1p(gap) : 2 * ::log(m.at(2, i, i));
+    if (m.scalar(3) != 0 || !(log_pivot < kInfinity)) {
+      log_pivot = -kInfinity;
+      for (int64_t j = 0; j <= i; ++j) log_pivot = is_nan(m.at(0, i, j)) ? kNaN : log_pivot;
+    }
+    const double weight = m.scalar(1) - 1;
+    if (m.wants(1)) m.output(1)[i] = weight;
+    return {{weight * log_pivot, log_pivot}};
+  }
+
+  template <class Matrix>
+  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+    finish_with(m, sums, normaliser, m.size);
+  }
+};
+
 // The lognormal density of a standard deviation, as a function of its square.
 struct LognormalOfRoot : Op<0, 3> {
   static constexpr const char* kName = "lognormal_of_root_lpdf";
@@ -139,6 +167,6 @@ struct LognormalOfRoot : Op<0, 3> {
 };
 
 using Family = OpList<Unconstrained<ByRows>, Unconstrained<ByColumns>, OfDiagonal<ByRows, false>,
-                      OfDiagonal<ByRows, true>, OfDiagonal<ByColumns, true>, LognormalOfRoot>;
+                      OfDiagonal<ByRows, true>, OfDiagonal<ByColumns, true>, OfMatrix, LognormalOfRoot>;
 
 }  // namespace ts::lkj

@@ -63,11 +63,14 @@ class Launcher {
     return allocate_like(inputs_.back().shape.empty() ? inputs_.back() : View(), dtype);
   }
 
-  // An output with dimensions of its own after the job's.
-  View allocate_each(const Shape& own, DType dtype) const {
+  // An output with dimensions of its own after the job's. It may be just like one of the models.
+  View allocate_each(const Shape& own, DType dtype, const std::vector<View>& models) const {
     Shape shape(shape_.size() + own.size());
     for (size_t dim = 0; dim < shape.size(); ++dim)
       shape[dim] = dim < shape_.size() ? shape_[dim] : own[dim - shape_.size()];
+    for (const View& model : models) {
+      if (model.shape == shape && model.dtype == dtype) return View(shape, dtype, device_, model);
+    }
     return View(shape, dtype, device_, {});
   }
 

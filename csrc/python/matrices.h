@@ -31,7 +31,7 @@ inline Extent extent_of(const View& view, char part, int64_t size) {
 }
 
 // Returns the wanted outputs. Scalar ones have the dtype `scalars`, and the others `working`.
-inline std::vector<View> run_row_op(std::string_view op, std::vector<View> inputs, int64_t size,
+inline std::vector<View> run_row_op(std::string_view op, const std::vector<View>& inputs, int64_t size,
                                     unsigned wanted, DType working, DType scalars) {
   constexpr int64_t kLargestSize = 1 << 28;  // so that the bytes of a matrix can be counted
   const Parts parts = backend_for({}).parts(op);
@@ -39,23 +39,30 @@ inline std::vector<View> run_row_op(std::string_view op, std::vector<View> input
   if (size < 1 || size > kLargestSize) throw py::value_error("the matrices must have from 1 to 2^28 rows");
   wanted |= parts.required;
   Matrices matrices{size, {}};
+  std::vector<View> batches;
+  batches.reserve(inputs.size());
   for (size_t k = 0; k < inputs.size(); ++k) {
-    const bool is_optional = k > 0;
-    if (!inputs[k].tensor && is_optional) continue;
-    matrices.extents[k] = extent_of(inputs[k], parts.inputs[k], size);
-    const size_t own_rank = shape_of_part(parts.inputs[k], size).size();
-    const py::object &device = inputs[k].device, &first = inputs[0].device;
-    if (device ? !first || !device.equal(first) : first && !inputs[k].shape.empty())
+    const View& input = inputs[k];
+    const char part = parts.inputs[k];
+    if (!input.tensor && (part == Part::kScalar || (parts.optional >> k) & 1)) {
+      batches.push_back(input);
+      continue;
+    }
+    matrices.extents[k] = extent_of(input, part, size);
+    // The launcher sees only the batch, and would take one matrix on the CPU for a number that joins any
+    // device.
+    const py::object& first = inputs[0].device;
+    if (input.device ? !first || !input.device.equal(first) : first && !input.shape.empty())
       throw py::value_error("the arguments are on different devices");
-    inputs[k] = batch_of(inputs[k], own_rank);
+    batches.push_back(batch_of(input, shape_of_part(part, size).size()));
   }
 
-  const Launcher launcher(op, std::move(inputs), std::nullopt, &matrices);
+  const Launcher launcher(op, std::move(batches), std::nullopt, &matrices);
   std::vector<View> outputs(parts.outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (!((wanted >> k) & 1)) continue;
     const Shape own = shape_of_part(parts.outputs[k], size);
-    outputs[k] = batch_of(launcher.allocate_each(own, own.empty() ? scalars : working), own.size());
+    outputs[k] = batch_of(launcher.allocate_each(own, own.empty() ? scalars : working, inputs), own.size());
   }
   launcher.run(outputs, {}, working == DType::kFloat32);
   return outputs;

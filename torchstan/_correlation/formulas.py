@@ -120,7 +120,7 @@ BY_ROWS, BY_COLUMNS = Order(by_rows=True), Order(by_rows=False)
 
 def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
-    symmetric = torch.lerp(matrix, matrix.mT, 0.5)
+    symmetric = matrix / 2 + matrix.mT / 2
     factor, failure = torch.linalg.cholesky_ex(symmetric.detach())
     valid = (failure == 0) & factor.diagonal(0, -2, -1).isfinite().all(-1)
     chosen, identity = valid[..., None, None], _identity_like(matrix)
@@ -129,18 +129,13 @@ def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tens
     return torch.where(chosen, factor, identity), symmetric, valid
 
 
-def log_diagonal_of(factor: Tensor, matrix: Tensor, valid: Tensor) -> Tensor:
-    """From the results of ``factorise``: -inf for a matrix without a factor, and NaN for one with a NaN."""
-    # Near the identity, which a large eta demands, the factor's diagonal is rounded to 1 and this gap is not.
-    gap = (matrix.diagonal(0, -2, -1) - 1) - factor.tril(-1).square().sum(-1)
+def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
+    factor, matrix, valid = factorise(matrix)
+    gap = (matrix.diagonal(0, -2, -1) - 1) - factor.tril(-1).square().sum(-1)  # see OfMatrix in lkj.h
     is_near = gap.abs() < 0.5
     logs = torch.where(is_near, torch.where(is_near, gap, 0).log1p() / 2, factor.diagonal(0, -2, -1).log())
     failure = _nan_where(matrix.isnan().any((-2, -1)), matrix.sum((-2, -1))) - math.inf
-    return torch.where(valid.unsqueeze(-1), logs, failure.unsqueeze(-1))
-
-
-def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
-    return BY_COLUMNS.lpdf_from_logs(log_diagonal_of(*factorise(matrix)), eta, size)
+    return BY_COLUMNS.lpdf_from_logs(torch.where(valid.unsqueeze(-1), logs, failure.unsqueeze(-1)), eta, size)
 
 
 def lkj_corr_cholesky_lpdf(factor: Tensor, eta: Tensor, size: int) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _C
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, shape_of, working_dtype
 from .._engine.matrices import MATRIX, MatrixDensity, MatrixMap, run, split_shape
@@ -29,8 +30,7 @@ class _MatrixConstrain(MatrixMap):
         in_matrix, *others = gradients
         if in_matrix is None:
             return super().reverse(x, size, dtype, None, *others)
-        symmetric = in_matrix.to(dtype) + in_matrix.mT
-        symmetric.diagonal(0, -2, -1).zero_()
+        (symmetric,) = run("mirror_product_reverse", size, dtype, in_matrix)
         # With ones for NaN, the product is zero for a masked matrix, and the row op marks any other.
         factor = super().forward(x, size, dtype)[0].nan_to_num_(1.0)
         return super().reverse(x, size, dtype, _product(symmetric, factor), *others)
@@ -59,19 +59,22 @@ class _MatrixFree(MatrixMap):
 
 
 class _MatrixLKJ(MatrixDensity):
-    """The partial in the matrix is its inverse times half of that in a log of its factor's diagonal."""
+    """Factorises in float64 whatever the dtype. The partial in the matrix is (eta - 1) times its inverse."""
 
     def for_each_matrix(
-        self, arguments: Sequence[Any], wanted: int, dtype: torch.dtype, scalar_dtype: torch.dtype
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, scalar_dtype: torch.dtype
     ) -> list[Tensor]:
         matrix, eta = arguments
-        self.split(matrix)
-        factor, *others = formulas.factorise(matrix.detach().double(), differentiable=False)
-        logs = formulas.log_diagonal_of(factor, *others)
-        results = matrix_lpdf_from_logs.for_each_matrix((logs, eta), wanted, torch.float64, scalar_dtype)
+        size = self.split(matrix)[1]
+        (symmetric,) = run("symmetric_part", size, torch.float64, matrix)
+        upper, failure = torch.linalg.cholesky_ex(symmetric, upper=True)  # its transpose is contiguous
+        inputs = symmetric, eta, upper.mT, failure
+        results = _C.evaluate_matrices(self.name, inputs, size, wanted << 1, torch.float64, scalar_dtype)
         if wanted & 1:
-            partial = torch.cholesky_inverse(factor).mT * (results[1][..., :1, None] / 2)
-            results[1] = partial.to(working_dtype(dtype)).contiguous()
+            diagonal = upper.diagonal(0, -2, -1)
+            diagonal.masked_fill_(diagonal == 0, 1)  # after a failure, whose inverse gets no weight
+            inverse = torch.cholesky_inverse(upper, upper=True).mT
+            (results[1],) = run("scale_rows", size, working_dtype(dtype), inverse, results[1])
         return results
 
 
@@ -115,7 +118,7 @@ factor_free = MatrixMap("free_by_rows", "L", BY_ROWS.free)
 matrix_free = _MatrixFree("free_by_columns", "Omega", BY_COLUMNS.free)
 
 factor_lpdf = MatrixDensity("lkj_corr_cholesky_lpdf", "L", "eta", formula=formulas.lkj_corr_cholesky_lpdf)
-matrix_lpdf = _MatrixLKJ("lkj_corr_lpdf", "Omega", "eta", formula=formulas.lkj_corr_lpdf, part=MATRIX)
+matrix_lpdf = _MatrixLKJ("lkj_corr_lpdf", "Omega", "eta", formula=formulas.lkj_corr_lpdf)
 covariance_lpdf = _CovarianceLKJ("lkj_cov_lpdf", "Sigma", "mu", "sigma", "eta", counts=0)
 
 factor_lpdf_from_logs = MatrixDensity("lkj_factor_from_logs", "L", "eta", formula=BY_ROWS.lpdf_from_logs)

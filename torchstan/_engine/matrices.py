@@ -54,9 +54,9 @@ def run(op: str, size: int, dtype: torch.dtype, *arguments: Argument | None) -> 
 class MatrixDensity(Kernel):
     """A row op from a part of a matrix and a scalar parameter to a value and its partial in each."""
 
-    def __init__(self, name: str, *names: str, formula: Callable[..., Tensor], part: str = "") -> None:
+    def __init__(self, name: str, *names: str, formula: Callable[..., Tensor]) -> None:
         super().__init__(name, *names, counts=0)
-        self.formula, self.part = formula, part or _C.matrix_parts(name)[0][0]
+        self.formula, self.part = formula, _C.matrix_parts(name)[0][0]
 
     def split(self, x: Argument) -> tuple[tuple[int, ...], int]:
         return split_shape(self.names[0], self.part, shape_of(x))
@@ -109,16 +109,18 @@ class MatrixDensity(Kernel):
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
     ) -> list[Tensor | None]:
         x, parameter = tensors
+        like = x.diagonal(0, -2, -1) if self.part == DIAGONAL else x
         gradients: list[Any] = [None, None]
-        if call.wanted & 1:
-            own = (None, None) if self.part == MATRIX else (None,)
-            like = x.diagonal(0, -2, -1) if self.part == DIAGONAL else x
-            spread = gradient[(..., *own)] if gradient.ndim else gradient
-            (gradients[0],) = chain_rule(spread, partials[:1], (like,), direct)
-            if self.part == DIAGONAL:
-                gradients[0] = torch.diag_embed(gradients[0])
-        if call.wanted & 2:
-            (gradients[1],) = chain_rule(gradient, partials[-1:], (parameter,), direct)
+        if call.wanted == 0b11 and not gradient.ndim:
+            gradients = chain_rule(gradient, partials, (like, parameter), direct)
+        else:
+            if call.wanted & 1:
+                spread = gradient[..., None, None] if self.part == MATRIX else gradient.unsqueeze(-1)
+                (gradients[0],) = chain_rule(spread, partials[:1], (like,), direct)
+            if call.wanted & 2:
+                (gradients[1],) = chain_rule(gradient, partials[-1:], (parameter,), direct)
+        if call.wanted & 1 and self.part == DIAGONAL:
+            gradients[0] = torch.diag_embed(gradients[0])
         return gradients
 
 

@@ -135,7 +135,7 @@ class _Record:
 
 
 def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
-    """Notes that a new, contiguous tensor is the transform ``kind`` of x, with these logs of its factor's diagonal."""
+    """Notes that a new, contiguous tensor is the transform ``kind`` of x. For ``logs`` see recall_logs."""
     if _is_readable(value):
         record = _unobserved(_Record, value, kind, x, log_jacobian, logs)
         record.tracer = _tracer()

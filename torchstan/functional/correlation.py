@@ -93,7 +93,7 @@ def lkj_cov_lpdf(
 def lkj_corr_cholesky_unconstrained_lpdf(
     y: Tensor, eta: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
-    """``lkj_corr_cholesky_lpdf`` of ``cholesky_corr_constrain(y)`` plus the log Jacobian, without forming L."""
+    """``lkj_corr_cholesky_lpdf`` of ``cholesky_corr_constrain(y)`` plus the log Jacobian, from y alone."""
     return kernels.factor_unconstrained_lpdf(y, eta, reduction=reduction, propto=propto)
 
 
