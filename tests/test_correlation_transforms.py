@@ -176,6 +176,18 @@ def test_gradients_reach_a_matrix_that_asks_for_them(law):
 
 
 @both_laws
+def test_a_write_that_changes_only_the_gradient_is_noticed(law):
+    prior, y, one = law(3, 2.5, validate_args=False), starts(3), torch.ones(()).double()
+
+    def scaled(score):
+        return lambda y, scale: score(biject_to(prior.support)(y).mul_(scale))
+
+    expected = func.grad(scaled(lambda value: TEXTBOOK[law](value, 2.5 * one)), (0, 1))(y, one)
+    assert_close(func.grad(scaled(prior.log_prob), (0, 1))(y, one), expected)
+    assert_close(torch.autograd.functional.jacobian(scaled(prior.log_prob), (y, one)), expected)
+
+
+@both_laws
 def test_a_factor_and_a_matrix_are_not_mistaken_for_each_other(law):
     other = LKJ if law is LKJCholesky else LKJCholesky
     with pytest.raises(ValueError, match="within the support"):

@@ -61,8 +61,7 @@ class _MatrixTransform(_Bijection):
 
     def _call(self, x: Tensor) -> Tensor:
         value, log_jacobian, logs = self._constrain(x)
-        origins.remember(value, self.codomain.name, x, log_jacobian, logs)
-        return value
+        return origins.remember(value, self.codomain.name, x, log_jacobian, logs)
 
     def _inverse(self, y: Tensor) -> Tensor:
         recalled = origins.recall_input(y, self.codomain.name, lambda x: self._constrain(x)[0])

@@ -70,7 +70,8 @@ def _is_readable(tensor: Tensor) -> bool:
 
 
 def _version(tensor: Tensor) -> int:
-    return -1 if tensor.is_inference() else tensor._version
+    """-1 where there is no counter to read."""
+    return -1 if is_compiling() or tensor.is_inference() else tensor._version
 
 
 def _fingerprints(value: Tensor) -> Tensor:
@@ -90,7 +91,8 @@ class _Record:
     def _drop_graph(self, _: object) -> None:
         """A detached copy that outlives the result must not keep its graph alive."""
         self.log_jacobian = None
-        self.x, self.logs = _unobserved(lambda: (self.x.detach(), self.logs.detach()))
+        with torch._C._DisableTorchDispatch():  # the collector may call this inside any mode
+            self.x, self.logs = _unobserved(lambda: (self.x.detach(), self.logs.detach()))
         self.tracer = None
 
     def locate(self, value: Tensor) -> Any:
@@ -134,14 +136,16 @@ class _Record:
         return Recalled(vectors if index is ... else vectors.unsqueeze(0).flatten(0, -2)[index])
 
 
-def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
-    """Notes that a new, contiguous tensor is the transform ``kind`` of x. For ``logs`` see recall_logs."""
+def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> Tensor:
+    """A new, contiguous tensor, marked as the transform ``kind`` of x. For ``logs`` see recall_logs."""
     if _is_readable(value):
         record = _unobserved(_Record, value, kind, x, log_jacobian, logs)
         record.tracer = _tracer()
         setattr(value.untyped_storage(), _ATTRIBUTE, record)
-    elif is_compiling() or not value.is_meta:
-        setattr(value, _ATTRIBUTE, (kind, x.clone(), logs, value.detach().clone()))
+        return value
+    marked = value.clone()  # Dynamo sets attributes only on an operator's sole result
+    setattr(marked, _ATTRIBUTE, (kind, x.clone(), logs, value.detach(), _version(marked)))
+    return marked
 
 
 def _record_of(value: Tensor, kind: str) -> _Record | None:
@@ -154,8 +158,10 @@ def _from_copy(value: Tensor, kind: str, position: int) -> Recalled | None:
     carried = getattr(value, _ATTRIBUTE, None)
     if carried is None or carried[0] != kind or (not is_compiling() and _tracer() is not None):
         return None
-    logs, copy = carried[2:]
+    logs, copy, version = carried[2:]
     if value.shape != copy.shape or value.requires_grad != logs.requires_grad:
+        return None
+    if version >= 0 and _version(value) not in (version, -1):
         return None
     return Recalled(carried[position], (value == copy).all((-2, -1)))
 

@@ -19,11 +19,10 @@ from .._correlation import formulas, kernels
 from .._engine import Argument, Kernel, modes, origins
 from .._engine.arguments import broadcast_shape, check_type, result_dtype, shape_of
 from ._base import KernelDistribution, parameter
-from ._validation import check_for
+from ._validation import is_finite
 
 __all__ = ["LKJ", "LKJCholesky", "LKJCovariance"]
 
-_is_finite = check_for(constraints.real)
 
 
 def _draw_coordinates(shape: Tensor) -> Tensor:
@@ -64,7 +63,7 @@ class _LKJFamily(KernelDistribution):
         """Spares validation a second look at a matrix that a transform made."""
         if recalled is None or recalled.intact is not None or value.shape[-2:] != self._event_shape:
             return False
-        return _is_finite(recalled.vectors, modes.is_unobserved((value,)))
+        return is_finite(recalled.vectors, modes.is_unobserved((value,)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         recalled = origins.recall_logs(value, self.support.name) if isinstance(value, Tensor) else None
