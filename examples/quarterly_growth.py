@@ -50,7 +50,12 @@ class Maximum:
 def maximise_likelihood(growth: Tensor) -> Maximum:
     """The fit without priors, from the functions alone."""
     size = growth.shape[1]
-    starts = growth.new_ones(()), growth.mean(0), growth.std(0).log(), growth.new_zeros(size * (size - 1) // 2)
+    starts = (
+        growth.new_ones(()),
+        growth.mean(0),
+        growth.std(0).log(),
+        growth.new_zeros(size * (size - 1) // 2),
+    )
     log_nu, mu, log_scale, y = free = [start.requires_grad_() for start in starts]
     optimiser = torch.optim.LBFGS(
         free, max_iter=500, tolerance_grad=1e-7, tolerance_change=1e-13, line_search_fn="strong_wolfe"

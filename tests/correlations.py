@@ -77,7 +77,9 @@ def constrain(y, by_rows):
 
 def free(matrix, by_rows):
     factor = matrix.tril() if by_rows else torch.linalg.cholesky((matrix + matrix.mT) / 2)
-    entries = [factor[..., i, j] / factor[..., i, j:].norm(dim=-1) for i, j in places(matrix.shape[-1], by_rows)]
+    entries = [
+        factor[..., i, j] / factor[..., i, j:].norm(dim=-1) for i, j in places(matrix.shape[-1], by_rows)
+    ]
     return torch.stack(entries, -1).atanh()
 
 
@@ -160,7 +162,9 @@ DENSITIES = [
     MatrixOp(functional.lkj_corr_cholesky_lpdf, lkj_corr_cholesky, "Fe"),
     MatrixOp(functional.lkj_corr_lpdf, lkj_corr, "Ce"),
     MatrixOp(functional.lkj_cov_lpdf, lkj_cov, "Smse"),
-    MatrixOp(functional.lkj_corr_cholesky_unconstrained_lpdf, lambda y, eta: unconstrained(y, eta, True), "ye"),
+    MatrixOp(
+        functional.lkj_corr_cholesky_unconstrained_lpdf, lambda y, eta: unconstrained(y, eta, True), "ye"
+    ),
     MatrixOp(functional.lkj_corr_unconstrained_lpdf, lambda y, eta: unconstrained(y, eta, False), "ye"),
 ]
 MATRIX_OPS = [*MAPS, *DENSITIES]

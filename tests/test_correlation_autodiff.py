@@ -11,7 +11,19 @@ from .correlations import DENSITIES, MAPS, MATRIX_OPS, starts
 from .table import Op, each
 from .test_autodiff import Case, assert_close, fresh_compiler, value_and_gradient, weighted  # noqa: F401
 
+
+def corr_constrain(y):
+    z, log_jacobian = functional.corr_constrain(y)
+    return z * (1 + log_jacobian)
+
+
 ELEMENTWISE = [
+    Op(
+        corr_constrain,
+        lambda m, y: m.tanh(y) * (1 + m.log(1 - m.tanh(y) ** 2)),
+        lambda d: (d.uniform(-2, 2),),
+        "f",
+    ),
     Op(special.log_cosh, lambda m, x: m.log(m.cosh(x)), lambda d: (d.uniform(-2, 2),), "f"),
     Op(special.tanh, lambda m, x: m.tanh(x), lambda d: (d.uniform(-2, 2),), "f"),
     Op(functional.corr_free, lambda m, z: m.atanh(z), lambda d: (d.uniform(-0.6, 0.6),), "f"),
@@ -82,7 +94,9 @@ def test_the_operators_pass_opcheck(dtype, device):
     for name, op in zip(names, MAPS, strict=True):
         (x,) = op.sample((2,), device, dtype)
         torch.library.opcheck(operators.evaluate_map, (name, x, dtype), **checks)
-        torch.library.opcheck(operators.pull_back, (name, x, *operators.evaluate_map(name, x, dtype)), **checks)
+        torch.library.opcheck(
+            operators.pull_back, (name, x, *operators.evaluate_map(name, x, dtype)), **checks
+        )
     for op in DENSITIES:
         for total in (False, True) if op.name != "lkj_cov_lpdf" else ():
             arguments = op.name, op.sample((2,), device, dtype), 0b11, dtype, total, False

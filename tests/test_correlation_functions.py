@@ -55,7 +55,9 @@ def value_and_gradients(function, arguments, general=False, weights=None):
 @both_dtypes
 @both_orders
 @pytest.mark.parametrize(
-    "y", [doubles([15, 12, -0.5, 9, 2, -14]), starts(40), starts(5, radius=1e-9)], ids=["tails", "start", "tiny"]
+    "y",
+    [doubles([15, 12, -0.5, 9, 2, -14]), starts(40), starts(5, radius=1e-9)],
+    ids=["tails", "start", "tiny"],
 )
 def test_constrain_against_mpmath(y, by_rows, dtype, backend_device):
     y = y.float().to(backend_device, dtype)
@@ -235,7 +237,12 @@ def test_bad_arguments_are_named(op):
     first, *others = op.sample((2,))
     name = {"y": "y", "F": "L", "C": "Omega", "S": "Sigma"}[op.kinds[0]]
     expected = r"y must have shape \(\.\.\., K\(K-1\)/2\)" if name == "y" else f"{name} must be square"
-    for wrong in (first[..., :2], first.sum(), 0.5, *([] if name == "y" else [first[0, 0], first[:, :0, :0]])):
+    for wrong in (
+        first[..., :2],
+        first.sum(),
+        0.5,
+        *([] if name == "y" else [first[0, 0], first[:, :0, :0]]),
+    ):
         with pytest.raises(ValueError, match=expected):
             op.function(wrong, *others)
     for wrong in (first.cdouble(), first.tolist()):
@@ -269,7 +276,9 @@ def test_layouts_change_no_bit(op, backend_device):
     arguments = op.sample((2, 3), backend_device, size=5)
     expected = value_and_gradients(op.function, arguments)
     reverse = [list(range(x.ndim))[::-1] for x in arguments]
-    transposed = [x.permute(dims).contiguous().permute(dims) for x, dims in zip(arguments, reverse, strict=True)]
+    transposed = [
+        x.permute(dims).contiguous().permute(dims) for x, dims in zip(arguments, reverse, strict=True)
+    ]
     spaced = [torch.stack([x, x], -1)[..., 1] for x in arguments]
     exactly = {} if op.name == "lkj_cov_lpdf" else {"rtol": 0, "atol": 0}  # torch adds up its terms
     for layout in (transposed, spaced):
@@ -303,7 +312,9 @@ def test_half_precision_is_computed_wider(op, dtype, backend_device):
     arguments = op.sample((2,), backend_device, dtype)
     weights = torch.ones(())
     expected = value_and_gradients(op.function, [x.float() for x in arguments], weights=weights)
-    assert_close(value_and_gradients(op.function, arguments, weights=weights), [x.to(dtype) for x in expected])
+    assert_close(
+        value_and_gradients(op.function, arguments, weights=weights), [x.to(dtype) for x in expected]
+    )
     with torch.autocast(backend_device.type, dtype):
         assert_close(op.function(*arguments), expected[0])
 

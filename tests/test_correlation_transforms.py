@@ -25,7 +25,11 @@ from .table import both_dtypes
 from .test_autodiff import fresh_compiler  # noqa: F401
 
 both_laws = pytest.mark.parametrize("law", [LKJCholesky, LKJ])
-MATRIX_TRANSFORMS = [transforms.CorrCholeskyTransform, transforms.CorrMatrixTransform, transforms.CovMatrixTransform]
+MATRIX_TRANSFORMS = [
+    transforms.CorrCholeskyTransform,
+    transforms.CorrMatrixTransform,
+    transforms.CovMatrixTransform,
+]
 TEXTBOOK = {LKJCholesky: lkj_corr_cholesky, LKJ: lkj_corr}
 UNCONSTRAINED = {
     LKJCholesky: functional.lkj_corr_cholesky_unconstrained_lpdf,
@@ -316,8 +320,20 @@ def test_torchs_own_constraint_is_left_alone():
 
 
 def test_the_constraints_check_the_entries(backend_device):
-    factors = [[[1, 0], [0.6, 0.8]], [[1, 0], [0.6, -0.8]], [[1, 0], [0.6, 0.7]], [[1, 1e-9], [0, 1]], [[1, 0], [1, 0]]]
-    matrices = [[[1, 0.5], [0.5, 1]], [[1, 0.5], [0.5, 2]], [[1, 0.5], [0.4, 1]], [[1, 1], [1, 1]], [[1, 2], [2, 1]]]
+    factors = [
+        [[1, 0], [0.6, 0.8]],
+        [[1, 0], [0.6, -0.8]],
+        [[1, 0], [0.6, 0.7]],
+        [[1, 1e-9], [0, 1]],
+        [[1, 0], [1, 0]],
+    ]
+    matrices = [
+        [[1, 0.5], [0.5, 1]],
+        [[1, 0.5], [0.5, 2]],
+        [[1, 0.5], [0.4, 1]],
+        [[1, 1], [1, 1]],
+        [[1, 2], [2, 1]],
+    ]
     for constraint, values, valid in (
         (constraints.corr_cholesky, factors, 1),
         (constraints.corr_matrix, matrices, 1),

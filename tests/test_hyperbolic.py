@@ -14,7 +14,22 @@ from torchstan import functional, special
 
 from .table import both_dtypes
 
-POINTS = [0.0, 2.0**-100, 2.0**-20, 0.25, 0.5 - 2.0**-24, 0.5, 1.0, 3.0, 19.5, 20.0, 41.0, 300.0, 1000.0, 2.0**100]
+POINTS = [
+    0.0,
+    2.0**-100,
+    2.0**-20,
+    0.25,
+    0.5 - 2.0**-24,
+    0.5,
+    1.0,
+    3.0,
+    19.5,
+    20.0,
+    41.0,
+    300.0,
+    1000.0,
+    2.0**100,
+]
 
 
 def exact_derivatives(x):
@@ -31,7 +46,9 @@ def assert_digits(got, expected, dtype, ulps=8):
 
 
 @both_dtypes
-@pytest.mark.parametrize(("function", "order"), [(special.log_cosh, 0), (special.tanh, 1)], ids=["log_cosh", "tanh"])
+@pytest.mark.parametrize(
+    ("function", "order"), [(special.log_cosh, 0), (special.tanh, 1)], ids=["log_cosh", "tanh"]
+)
 def test_values_and_gradients_keep_their_digits(function, order, dtype, backend_device):
     points = [*POINTS, *(-x for x in POINTS), *torch.linspace(-6, 6, 97).tolist()]
     x = torch.tensor(points, dtype=dtype, device=backend_device, requires_grad=True)
@@ -42,7 +59,9 @@ def test_values_and_gradients_keep_their_digits(function, order, dtype, backend_
 
 
 @both_dtypes
-@pytest.mark.parametrize(("function", "order"), [(special.log_cosh, 0), (special.tanh, 1)], ids=["log_cosh", "tanh"])
+@pytest.mark.parametrize(
+    ("function", "order"), [(special.log_cosh, 0), (special.tanh, 1)], ids=["log_cosh", "tanh"]
+)
 def test_three_derivatives_in_every_mix_of_modes(function, order, dtype, device):
     points = [*POINTS, -0.25, -20.0]
     x = torch.tensor(points, dtype=dtype, device=device)
@@ -74,6 +93,7 @@ def test_the_ends_are_limits_and_nan_can_be_masked(dtype, backend_device):
     assert log_jacobian[:2].tolist() == [-math.inf, -math.inf]
     assert z[2].isnan()
     assert torch.autograd.grad((z + log_jacobian)[:2].sum(), x)[0].tolist() == [-2, 2, 0]
+    assert torch.autograd.grad(functional.corr_constrain(x)[0].sum(), x)[0][2].isnan()
     assert functional.corr_free(z[:2]).tolist() == [math.inf, -math.inf]
     assert functional.corr_free(z.detach() * 1.5).isnan().all()
 

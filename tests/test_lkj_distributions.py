@@ -78,7 +78,9 @@ def test_the_scales_are_lognormal_and_reparameterised():
     logs = LKJCovariance(mu, sigma).rsample((4000,)).diagonal(0, -2, -1).log() / 2
     noise = ((logs - mu) / sigma).detach()
     assert stats.kstest(noise.flatten(), stats.norm.cdf).pvalue > 1e-4
-    assert_close(torch.autograd.grad(logs.mean(0).sum(), (mu, sigma)), (torch.ones(2).double(), noise.mean(0)))
+    assert_close(
+        torch.autograd.grad(logs.mean(0).sum(), (mu, sigma)), (torch.ones(2).double(), noise.mean(0))
+    )
 
 
 @every_law

@@ -45,7 +45,13 @@ def squared_correlations(law, draws):
 def assert_recovers_the_prior(law, size, eta, warmup, draws, chains=1, **options):
     kernel = NUTS(functools.partial(prior_only, law, size, eta), **options)
     mcmc = MCMC(
-        kernel, draws, warmup, num_chains=chains, mp_context="spawn", disable_progbar=True, disable_validation=False
+        kernel,
+        draws,
+        warmup,
+        num_chains=chains,
+        mp_context="spawn",
+        disable_progbar=True,
+        disable_validation=False,
     )
     mcmc.run()
     squares = squared_correlations(law, mcmc.get_samples(group_by_chain=True)["L"])
@@ -63,14 +69,20 @@ def test_the_first_start_is_accepted_at_the_largest_size(law, dtype):
         prior_only, (law, 256, 1.0, dtype), init_strategy=autoguide.init_to_value(values={"L": value})
     )
     assert torch.equal(start["L"], y)
-    density = functional.lkj_corr_unconstrained_lpdf if law is LKJ else functional.lkj_corr_cholesky_unconstrained_lpdf
+    density = (
+        functional.lkj_corr_unconstrained_lpdf
+        if law is LKJ
+        else functional.lkj_corr_cholesky_unconstrained_lpdf
+    )
     assert_close(-potential(start), density(y, 1.0))
     assert 1.99 < initialize_model(prior_only, (law, 256, 1.0, dtype))[0]["L"].abs().max() <= 2
 
 
 @both_laws
 def test_nuts_recovers_the_prior_at_size_64(law):
-    assert_recovers_the_prior(law, 64, 1.0, 60, 100, jit_compile=True, adapt_mass_matrix=False, max_tree_depth=6)
+    assert_recovers_the_prior(
+        law, 64, 1.0, 60, 100, jit_compile=True, adapt_mass_matrix=False, max_tree_depth=6
+    )
 
 
 @both_laws
@@ -153,11 +165,12 @@ def test_register_bijectors_lets_pyros_own_class_start():
 import pyro, torch, torchstan.pyro
 from pyro.infer.mcmc.util import initialize_model
 from torch.distributions import biject_to, transform_to
+from torchstan import transforms
 
 torchstan.pyro.register_bijectors()
 for registry in (biject_to, transform_to):
-    assert registry(torch.distributions.constraints.corr_cholesky) == torchstan.transforms.CorrCholeskyTransform()
-    assert registry(pyro.distributions.constraints.corr_matrix) == torchstan.transforms.CorrMatrixTransform()
+    assert registry(torch.distributions.constraints.corr_cholesky) == transforms.CorrCholeskyTransform()
+    assert registry(pyro.distributions.constraints.corr_matrix) == transforms.CorrMatrixTransform()
 pyro.set_rng_seed(0)
 law = pyro.distributions.LKJCholesky(64, torch.tensor(1.0, dtype=torch.float64))
 start, potential, _, _ = initialize_model(lambda: pyro.sample("L", law))

@@ -14,7 +14,9 @@ from torchstan import distributions, functional
 from ..problem import DTYPES, NUMPYRO, PYRO, Problem, Stan, Workload
 
 
-def _through(law: Callable[..., Any], size: int, registry: Callable[[Any], Any] = biject_to) -> Callable[..., Any]:
+def _through(
+    law: Callable[..., Any], size: int, registry: Callable[[Any], Any] = biject_to
+) -> Callable[..., Any]:
     """What a sampler does with a distribution, in any of the libraries."""
 
     def log_density(y: Any, eta: Any) -> Any:
@@ -37,7 +39,9 @@ def _parameters(batch: tuple[int, ...], size: int, dtype: torch.dtype) -> tuple[
 
 
 def _stan(function: str, size: int) -> Stan:
-    return Stan("correlation.cpp", function, lambda y, eta: (y, eta, torch.tensor(float(size), dtype=y.dtype)))
+    return Stan(
+        "correlation.cpp", function, lambda y, eta: (y, eta, torch.tensor(float(size), dtype=y.dtype))
+    )
 
 
 def lkj_cholesky(batch: tuple[int, ...], size: int, dtype: torch.dtype) -> Problem:
@@ -78,7 +82,9 @@ def lkj_matrix(batch: tuple[int, ...], size: int, dtype: torch.dtype) -> Problem
 
 def lkj_cholesky_unconstrained(batch: tuple[int, ...], size: int, dtype: torch.dtype) -> Problem:
     function = functional.lkj_corr_cholesky_unconstrained_lpdf
-    return dataclasses.replace(lkj_cholesky(batch, size, dtype), function=function, with_class=None, reduces=True)
+    return dataclasses.replace(
+        lkj_cholesky(batch, size, dtype), function=function, with_class=None, reduces=True
+    )
 
 
 def workloads() -> Iterator[Workload]:
@@ -90,4 +96,6 @@ def workloads() -> Iterator[Workload]:
     yield Workload("lkj_cholesky_unconstrained K=64 float64", one)
     for build in (lkj_cholesky, lkj_matrix, lkj_cholesky_unconstrained):
         for label, dtype in DTYPES.items():
-            yield Workload(f"{build.__name__} 1024 x K=25 {label}", functools.partial(build, (1024,), 25, dtype))
+            yield Workload(
+                f"{build.__name__} 1024 x K=25 {label}", functools.partial(build, (1024,), 25, dtype)
+            )

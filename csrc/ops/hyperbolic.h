@@ -50,6 +50,26 @@ struct SechSquared : OnTheLine {
   }
 };
 
+// y and the gradients in tanh y and in the log Jacobian -2 log cosh y -> the gradient in y. It has no
+// derivatives, so its arguments are declared counts.
+struct CorrConstrainReverse : Op<3, 0> {
+  static constexpr const char* kName = "corr_constrain_reverse";
+
+  TS_INLINE static Domain domain(double, double, double) { return Domain::kInside; }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T, T) {
+    return T(0) == T(0);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T y, T in_value, T in_jacobian, Partials<T, 0>&) {
+    const Hyperbolic<T> h(y);
+    const T gradient = in_value * (h.sech() * h.sech()) - T(2) * in_jacobian * h.tanh();
+    return select(in_value == T(0) && in_jacobian == T(0), T(0), gradient);
+  }
+};
+
 // atanh z = log((1 + |z|) / (1 - |z|)) / 2, with the sign of z.
 struct Atanh : Op<0, 1> {
   static constexpr const char* kName = "corr_free";
@@ -71,6 +91,6 @@ struct Atanh : Op<0, 1> {
   }
 };
 
-using Family = OpList<LogCosh, Tanh, SechSquared, Atanh>;
+using Family = OpList<LogCosh, Tanh, SechSquared, CorrConstrainReverse, Atanh>;
 
 }  // namespace ts::hyperbolic

@@ -118,6 +118,10 @@ class Order:
 BY_ROWS, BY_COLUMNS = Order(by_rows=True), Order(by_rows=False)
 
 
+def corr_constrain(y: Tensor, _: int) -> tuple[Tensor, Tensor]:
+    return tanh(y), -2 * log_cosh(y)
+
+
 def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
     symmetric = matrix / 2 + matrix.mT / 2

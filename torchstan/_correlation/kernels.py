@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,13 +9,25 @@ from torch import Tensor
 from .. import _C
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, shape_of, working_dtype
-from .._engine.matrices import MATRIX, MatrixDensity, MatrixMap, run, split_shape
+from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, run, split_shape
 from . import formulas
 from .formulas import BY_COLUMNS, BY_ROWS
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     return torch.matmul(left, right, out=left.new_empty(left.shape))  # ``out`` keeps autocast away
+
+
+class _ScalarConstrain(MatrixMap):
+    """y -> tanh y and its log Jacobian, by elementwise ops. The partial of log cosh is the value."""
+
+    def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:
+        log_cosh, tanh = _C.evaluate("log_cosh", (x,), 1, dtype, False, False, None, False)
+        return [tanh, log_cosh.mul_(-2)]
+
+    def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
+        arguments = [0.0 if given is None else given for given in (x, *gradients[:2])]
+        return _C.evaluate(self.reverse_name, arguments, 0, dtype, False, False, None, False)[0]
 
 
 class _MatrixConstrain(MatrixMap):
@@ -109,6 +120,8 @@ def with_scales(of_correlations: Tensor, covariance: Tensor, mu: Argument, sigma
     value = of_correlations + _lognormal_of_root(covariance.diagonal(0, -2, -1), mu, sigma).sum(-1)
     return torch.where(value == -math.inf, -math.inf, value)
 
+
+scalar_constrain = _ScalarConstrain("corr_constrain", "y", formulas.corr_constrain, (SCALAR, 2 * SCALAR))
 
 # Each gives the matrix, the log Jacobian and the logs of the factor's diagonal.
 factor_constrain = MatrixMap("factor_by_rows", "y", BY_ROWS.constrain)

@@ -25,6 +25,8 @@ SCALAR, VECTOR, PACKED, MATRIX, DIAGONAL = "s", "v", "p", "m", "d"
 
 def split_shape(name: str, part: str, shape: Sequence[int]) -> tuple[tuple[int, ...], int]:
     """The batch shape and K of an argument that holds a part of each matrix."""
+    if part == SCALAR:
+        return tuple(shape), 1
     if part == PACKED:
         length = operator.index(shape[-1]) if shape else -1
         size = int(math.sqrt(2 * max(length, 0))) + 1
@@ -127,9 +129,15 @@ class MatrixDensity(Kernel):
 class MatrixMap:
     """A row op from one tensor to up to three, whose reverse pass is the row op ``<name>_reverse``."""
 
-    def __init__(self, name: str, argument: str, formula: Callable[[Tensor, int], Sequence[Tensor]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        argument: str,
+        formula: Callable[[Tensor, int], Sequence[Tensor]],
+        parts: tuple[str, str] | None = None,
+    ) -> None:
         self.name, self.argument, self.formula = name, argument, formula
-        self.part, self.output_parts = _C.matrix_parts(name)
+        self.part, self.output_parts = parts or _C.matrix_parts(name)
         self.reverse_name = f"{name}_reverse"
         _MAPS[name] = self
 

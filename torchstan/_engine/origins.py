@@ -26,6 +26,7 @@ from . import modes
 
 _ATTRIBUTE = "_torchstan_origin"
 _tracer = torch._C._get_tracing_state
+_set_tracer = torch._C._set_tracing_state  # type: ignore[attr-defined]
 
 
 class Recalled(NamedTuple):
@@ -55,12 +56,12 @@ def _unobserved(function: Callable[..., Any], *arguments: Any) -> Any:
     tracer = _tracer()
     if tracer is None and not modes.is_transformed():
         return function(*arguments)
-    torch._C._set_tracing_state(None)
+    _set_tracer(None)
     try:
         with torch._C._DisableFuncTorch():
             return function(*arguments)
     finally:
-        torch._C._set_tracing_state(tracer)
+        _set_tracer(tracer)
 
 
 def _is_readable(tensor: Tensor) -> bool:

@@ -24,7 +24,6 @@ from ._validation import is_finite
 __all__ = ["LKJ", "LKJCholesky", "LKJCovariance"]
 
 
-
 def _draw_coordinates(shape: Tensor) -> Tensor:
     """y with the density sech(y)^(2 shape), as asinh(Z / sqrt(2 G)) for a normal Z and a gamma G.
 

@@ -30,8 +30,10 @@ _corr_free = Kernel("corr_free", "z")
 
 def corr_constrain(y: Argument) -> tuple[Tensor, Tensor]:
     """``tanh(y)`` and the log of its derivative, elementwise."""
-    y = check_type("y", y)
-    return tanh(y), -2 * log_cosh(y)
+    if not isinstance(y, Tensor):
+        return tanh(check_type("y", y)), -2 * log_cosh(y)
+    z, log_jacobian = kernels.scalar_constrain(y)
+    return z, log_jacobian
 
 
 def corr_free(z: Argument) -> Tensor:
