@@ -144,6 +144,12 @@ def test_expand(law):
 
 
 @every_law
+def test_an_empty_batch(law):
+    prior = law(3, torch.ones(0))
+    assert prior.log_prob(prior.sample((2,))).shape == (2, 0)
+
+
+@every_law
 def test_validation(law):
     with pytest.raises(ValueError, match="parameter concentration"):
         law(3, 0.0)

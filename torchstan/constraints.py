@@ -26,7 +26,7 @@ class _MatrixConstraint(constraints.Constraint):
     name: ClassVar[str]
 
     def check(self, value: Tensor) -> Tensor:
-        if value.ndim < 2 or value.shape[-1] != value.shape[-2] or value.shape[-1] == 0:
+        if value.ndim < 2 or value.shape[-1] != value.shape[-2] or value.numel() == 0:
             return value.new_zeros(value.shape[:-2], dtype=torch.bool)
         recalled = origins.recall_logs(value, self.name)
         return origins.choose(
