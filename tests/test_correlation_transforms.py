@@ -20,7 +20,7 @@ from torch.testing import assert_close
 from torchstan import constraints, functional, transforms
 from torchstan.distributions import LKJ, LKJCholesky
 
-from .correlations import exact_unconstrained, lkj_corr, lkj_corr_cholesky, starts
+from .correlations import exact_unconstrained, free, lkj_corr, lkj_corr_cholesky, starts
 from .table import both_dtypes
 from .test_autodiff import fresh_compiler  # noqa: F401
 
@@ -168,10 +168,18 @@ def test_gradients_reach_a_matrix_that_asks_for_them(law):
     prior, y, eta = law(3, 2.5), starts(3).requires_grad_(), torch.tensor(2.5).double()
     transform = biject_to(prior.support)
     leaf, retaining = transform(y).detach().requires_grad_(), transform(y)
-    retaining.retain_grad()
     for value in (leaf, retaining):
-        prior.log_prob(value).backward()
+        score = prior.log_prob(value)
+        value.retain_grad()
+        score.backward()
         assert_close(value.grad, func.grad(TEXTBOOK[law])(value.detach(), eta))
+    value = transform(y)
+    for score, textbook in (
+        (prior.log_prob, lambda value: TEXTBOOK[law](value, eta)),
+        (lambda value: transform.inv(value).sum(), lambda value: free(value, law is LKJCholesky).sum()),
+    ):
+        (gradient,) = torch.autograd.grad(score(value) + value.sum(), value, create_graph=True)
+        assert_close(gradient, func.grad(textbook)(value.detach()) + 1)
     for alias in (Reverse.apply, hooked):
         assert_close(torch.autograd.grad(prior.log_prob(alias(transform(y))), y)[0], -y.grad)
     with forward_ad.dual_level():

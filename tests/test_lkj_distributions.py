@@ -118,6 +118,14 @@ def test_log_prob_of_a_plain_matrix_and_of_a_remembered_one(law, device):
     assert_close(prior.log_prob(draws.clone()), expected, rtol=1e-12, atol=1e-12)
 
 
+@every_law
+def test_a_draw_gets_the_gradient_of_its_density(law):
+    prior = law(3, double(2.5, requires_grad=True))
+    draw = prior.rsample()
+    plain = draw.detach().clone().requires_grad_()
+    assert_close(*(torch.autograd.grad(prior.log_prob(value), value) for value in (draw, plain)))
+
+
 def test_the_covariance_density_integrates_to_one():
     prior = LKJCovariance(double([0.0, 0.3]), double([0.2, 0.3]), 2.0)
     nodes, weights = (double(x) for x in special.roots_legendre(40))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from . import _C
-from ._correlation.formulas import factorise
+from ._correlation.formulas import correlations_of, factorise, log_diagonal_of
 from ._engine import modes, origins
 
 __all__ = ["corr_cholesky", "corr_matrix", "cov_matrix"]
@@ -28,10 +28,17 @@ class _MatrixConstraint(constraints.Constraint):
     def check(self, value: Tensor) -> Tensor:
         if value.ndim < 2 or value.shape[-1] != value.shape[-2] or value.numel() == 0:
             return value.new_zeros(value.shape[:-2], dtype=torch.bool)
-        recalled = origins.recall_logs(value, self.name)
+        recalled = self.recall(value)
         return origins.choose(
             recalled, lambda logs: self._check_made(value, logs), lambda: self._check_entries(value.detach())
         )
+
+    def recall(self, value: Tensor) -> origins.Recalled | None:
+        """The logs of the diagonal of the correlations' factor, if the value remembers them."""
+        return origins.recall_logs(value, self.name, self._logs_of_entries)
+
+    def _logs_of_entries(self, value: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def _check_made(self, value: Tensor, logs: Tensor) -> Tensor:
         return logs.isfinite().all(-1)
@@ -48,6 +55,9 @@ class _CorrCholesky(_MatrixConstraint):
 
     name = "corr_cholesky"
 
+    def _logs_of_entries(self, value: Tensor) -> Tensor:
+        return value.diagonal(0, -2, -1).log()
+
     def _check_entries(self, value: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or not modes.is_plain((value,)):
             return constraints.corr_cholesky.check(value)  # type: ignore[no-any-return]
@@ -60,6 +70,9 @@ class _CovMatrix(_MatrixConstraint):
     """Symmetric positive definite matrices."""
 
     name = "cov_matrix"
+
+    def _logs_of_entries(self, value: Tensor) -> Tensor:
+        return log_diagonal_of(correlations_of(value.double()))
 
     def _check_made(self, value: Tensor, logs: Tensor) -> Tensor:
         variance = value.diagonal(0, -2, -1)
@@ -76,6 +89,9 @@ class _CorrMatrix(_CovMatrix):
     """Symmetric positive definite matrices with a unit diagonal."""
 
     name = "corr_matrix"
+
+    def _logs_of_entries(self, value: Tensor) -> Tensor:
+        return log_diagonal_of(value.double())
 
     def _check_entries(self, value: Tensor) -> Tensor:
         allowed = max(_tolerance(value), 1e-6)  # Pyro's, in any dtype

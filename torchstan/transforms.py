@@ -64,7 +64,7 @@ class _MatrixTransform(_Bijection):
         return origins.remember(value, self.codomain.name, x, log_jacobian, logs)
 
     def _inverse(self, y: Tensor) -> Tensor:
-        recalled = origins.recall_input(y, self.codomain.name, lambda x: self._constrain(x)[0])
+        recalled = origins.recall_input(y, self.codomain.name, self._free, lambda x: self._constrain(x)[0])
         return origins.choose(recalled, lambda x: x.to(y.dtype, copy=True), lambda: self._free(y), own_dims=1)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor, intermediates: Any = None) -> Tensor:

@@ -133,13 +133,19 @@ def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tens
     return torch.where(chosen, factor, identity), symmetric, valid
 
 
-def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
+def log_diagonal_of(matrix: Tensor) -> Tensor:
+    """Of its Cholesky factor. Without one, it and its gradient are NaN."""
     factor, matrix, valid = factorise(matrix)
     gap = (matrix.diagonal(0, -2, -1) - 1) - factor.tril(-1).square().sum(-1)  # see OfMatrix in lkj.h
     is_near = gap.abs() < 0.5
     logs = torch.where(is_near, torch.where(is_near, gap, 0).log1p() / 2, factor.diagonal(0, -2, -1).log())
-    failure = _nan_where(matrix.isnan().any((-2, -1)), matrix.sum((-2, -1))) - math.inf
-    return BY_COLUMNS.lpdf_from_logs(torch.where(valid.unsqueeze(-1), logs, failure.unsqueeze(-1)), eta, size)
+    return logs + _nan_where(~valid, matrix.sum((-2, -1))).unsqueeze(-1)
+
+
+def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
+    logs = log_diagonal_of(matrix)
+    is_outside = logs.isnan() & ~(matrix + matrix.mT).isnan().any((-2, -1)).unsqueeze(-1)
+    return BY_COLUMNS.lpdf_from_logs(torch.where(is_outside, -math.inf, logs), eta, size)
 
 
 def lkj_corr_cholesky_lpdf(factor: Tensor, eta: Tensor, size: int) -> Tensor:

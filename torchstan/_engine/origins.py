@@ -29,6 +29,10 @@ _tracer = torch._C._get_tracing_state
 _set_tracer = torch._C._set_tracing_state  # type: ignore[attr-defined]
 
 
+# Computes from a matrix's entries what it remembers.
+OfEntries = Callable[[Tensor], Tensor]
+
+
 class Recalled(NamedTuple):
     """A vector for each matrix, which is right where ``intact`` is true. None means for all of them."""
 
@@ -124,22 +128,56 @@ class _Record:
             if node is None or isinstance(node, BackwardCFunction) or len(node.next_functions) != 1:
                 return False
             node = node.next_functions[0][0]
-        return not (root.retains_grad or value.retains_grad or root._backward_hooks or value._backward_hooks)
+        return True
 
-    def select(self, vectors: Tensor, value: Tensor) -> Recalled | None:
+    def is_gradient_wanted_at(self, value: Tensor) -> bool:
+        """During backward: whether it stops at the matrix, or something there is waiting for its gradient."""
+        if not torch._C._will_engine_execute_node(self.logs.grad_fn):
+            return True
+        return any(x is not None and (x.retains_grad or x._backward_hooks) for x in (value, self.root()))
+
+    def select(self, vectors: Tensor, value: Tensor, of_entries: OfEntries) -> Recalled | None:
         """The rows of ``vectors`` that belong to the value's matrices, as differentiable as the value."""
-        if value.requires_grad and torch.is_grad_enabled() and not self.leads_to(value):
+        needs_graph = value.requires_grad and torch.is_grad_enabled()
+        if (needs_graph and not self.leads_to(value)) or (index := _unobserved(self.locate, value)) is None:
             return None
-        if (index := _unobserved(self.locate, value)) is None:
-            return None
-        if vectors.requires_grad and not value.requires_grad:
+        if vectors.requires_grad and not needs_graph:
             vectors = vectors.detach()
-        return Recalled(vectors if index is ... else vectors.unsqueeze(0).flatten(0, -2)[index])
+        if index is not ...:
+            vectors = vectors.unsqueeze(0).flatten(0, -2)[index]
+        if needs_graph and _tracer() is None and not modes.is_transformed():
+            vectors = _apply_shortcut(self, of_entries, value, vectors)
+        return Recalled(vectors)
+
+
+class _Shortcut(torch.autograd.Function):
+    """The remembered vectors. Their gradient goes past the matrix, unless the matrix's own is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, record: _Record, of_entries: OfEntries, value: Tensor, vectors: Tensor) -> Tensor:
+        ctx.record, ctx.of_entries, ctx.value = record, of_entries, (value, _version(value))
+        return vectors.detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        value, version = ctx.value
+        if _version(value) != version or not ctx.record.is_gradient_wanted_at(value):
+            return None, None, None, gradient
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            alias = value.view_as(value)  # so that the value's hooks run once
+            vectors = ctx.of_entries(alias)
+        return None, None, torch.autograd.grad(vectors, alias, gradient, create_graph=create_graph)[0], None
+
+
+_apply_shortcut = modes.bare_apply(_Shortcut)
 
 
 def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> Tensor:
     """A new, contiguous tensor, marked as the transform ``kind`` of x. For ``logs`` see recall_logs."""
     if _is_readable(value):
+        if value.requires_grad and _tracer() is None:  # a node of its own, at which backward can stop
+            value = torch.ops.aten._unsafe_view.default(value, value.shape)
         record = _unobserved(_Record, value, kind, x, log_jacobian, logs)
         record.tracer = _tracer()
         setattr(value.untyped_storage(), _ATTRIBUTE, record)
@@ -167,13 +205,15 @@ def _from_copy(value: Tensor, kind: str, position: int) -> Recalled | None:
     return Recalled(carried[position], (value == copy).all((-2, -1)))
 
 
-def recall_logs(value: Tensor, kind: str) -> Recalled | None:
+def recall_logs(value: Tensor, kind: str, of_entries: OfEntries) -> Recalled | None:
     """The logs of the diagonal of each matrix's correlation factor."""
     record = _record_of(value, kind)
-    return record.select(record.logs, value) if record else _from_copy(value, kind, 2)
+    return record.select(record.logs, value, of_entries) if record else _from_copy(value, kind, 2)
 
 
-def recall_input(value: Tensor, kind: str, transform: Callable[[Tensor], Tensor]) -> Recalled | None:
+def recall_input(
+    value: Tensor, kind: str, of_entries: OfEntries, transform: Callable[[Tensor], Tensor]
+) -> Recalled | None:
     """What each matrix was made from. That is the user's tensor, so it must still give the same matrices."""
     if (record := _record_of(value, kind)) is None:
         return _from_copy(value, kind, 1)
@@ -182,7 +222,7 @@ def recall_input(value: Tensor, kind: str, transform: Callable[[Tensor], Tensor]
         lambda: torch.equal(_fingerprints(transform(x.detach())), record.fingerprints)
     ):
         return None
-    return record.select(x, value)
+    return record.select(x, value, of_entries)
 
 
 def take_log_jacobian(x: Tensor, value: Tensor, kind: str) -> Tensor | None:

@@ -65,7 +65,7 @@ class _LKJFamily(KernelDistribution):
         return is_finite(recalled.vectors, modes.is_unobserved((value,)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        recalled = origins.recall_logs(value, self.support.name) if isinstance(value, Tensor) else None
+        recalled = self.support.recall(value) if isinstance(value, Tensor) else None
         if self._validate_args and not is_compiling() and not self._is_plainly_valid(value, recalled):
             self._validate_sample(value)
         result = origins.choose(
