@@ -58,7 +58,7 @@ test_export = shared.test_export
 
 @each([op for op in MATRIX_OPS if op.name != "lkj_cov_lpdf"])
 def test_an_argument_changed_in_place_is_noticed(op, device):
-    shared.test_an_argument_changed_in_place_is_noticed(Case(op, device))
+    shared.test_an_argument_changed_in_place_is_noticed(op, device)
 
 
 @pytest.mark.usefixtures("fresh_compiler")

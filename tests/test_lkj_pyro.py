@@ -90,6 +90,7 @@ def test_nuts_recovers_a_prior_near_singular_matrices_without_divergences(law):
     assert_recovers_the_prior(law, 5, 0.1, 200, 300, jit_compile=law is LKJ)
 
 
+@pytest.mark.filterwarnings("error:.*drawn sequentially")
 def test_several_chains_in_spawned_processes(monkeypatch):
     monkeypatch.setattr(torch.multiprocessing, "cpu_count", lambda: 3)  # or Pyro runs them one by one
     assert_recovers_the_prior(LKJCholesky, 4, 2.0, 50, 100, chains=2, jit_compile=True)

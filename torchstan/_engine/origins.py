@@ -132,7 +132,8 @@ class _Record:
 
     def is_gradient_wanted_at(self, value: Tensor) -> bool:
         """During backward: whether it stops at the matrix, or something there is waiting for its gradient."""
-        if not torch._C._will_engine_execute_node(self.logs.grad_fn):
+        transform: Any = self.logs.grad_fn
+        if not torch._C._will_engine_execute_node(transform):
             return True
         return any(x is not None and (x.retains_grad or x._backward_hooks) for x in (value, self.root()))
 
