@@ -12,6 +12,7 @@ import torch
 
 from torchstan import backends
 
+from . import laplace
 from .contenders import OURS, PEERS, Contender, Run
 from .families import workloads
 from .problem import Problem, Unavailable, Workload
@@ -96,6 +97,18 @@ def cells(
     return [workload.name, unit, *map(with_ratio, ours), *theirs, gain]
 
 
+def show_laplace(budget: float) -> None:
+    print("\n| doctor visits: the mode and 4000 weighted draws | seconds |\n|---|---|")
+    for name, prepare in laplace.JOBS.items():
+        try:
+            job = prepare()
+            if not math.isclose(intercept := job(), 0.65, abs_tol=0.01):
+                raise SystemExit(f"{name} gives the intercept {intercept}, where 0.65 is right")
+            print(f"| {name} | {best_seconds(job, budget):.2f} |", flush=True)
+        except Unavailable as reason:
+            print(f"skipping {name}: {reason}", file=sys.stderr)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="the workloads whose name matches")
@@ -120,6 +133,8 @@ def main() -> None:
                 "|",
                 flush=True,
             )
+    if re.search(options.only, "laplace"):
+        show_laplace(options.seconds)
 
 
 if __name__ == "__main__":

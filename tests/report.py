@@ -14,4 +14,9 @@ if __name__ == "__main__":
         draws = [Draw(7, *decades) for decades in DECADES.values()]
         points = [op.draw(draw) for draw in draws for _ in range(POINTS)]
         double, single = (worst_scores(op, points, dtype, "cpu") for dtype in (torch.float64, torch.float32))
-        print(f"| `{op.name}` |", " | ".join(f"{score:.1f}" for score, _ in double + single[:2]), "|", flush=True)
+        print(
+            f"| `{op.name}` |",
+            " | ".join(f"{score:.1f}" for score, _ in double + single[:2]),
+            "|",
+            flush=True,
+        )

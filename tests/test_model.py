@@ -4,12 +4,19 @@ import math
 import runpy
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from torch.distributions import Dirichlet, MultivariateNormal, Normal, constraints
 
 from torchstan import Model
-from torchstan.functional import neg_binomial_2_log_glm_lpmf, zero_inflated_neg_binomial_2_lpmf
+from torchstan.distributions import LKJ, LKJCholesky
+from torchstan.functional import (
+    lkj_corr_cholesky_unconstrained_lpdf,
+    multi_student_t_cholesky_lpdf,
+    neg_binomial_2_log_glm_lpmf,
+    zero_inflated_neg_binomial_2_lpmf,
+)
 
 from .test_examples import DOCTOR_VISITS, ROOT
 
@@ -113,6 +120,44 @@ def test_the_doctor_visits_fit_with_columns_of_any_scale(doctor_visits, spread):
     assert mode.log_prob.item() == pytest.approx(-10850.291360, abs=1e-6)
     expected = torch.tensor(list(DOCTOR_VISITS.values()), dtype=torch.float64).T
     torch.testing.assert_close(torch.stack([mode.unconstrained, errors]) * units, expected, rtol=0, atol=1e-6)
+
+
+def test_the_quarterly_growth_fit():
+    """Against an EM iteration and SciPy's multivariate t."""
+    growth = torch.from_numpy(
+        np.loadtxt(ROOT / "examples/data/us_quarterly_growth.csv", delimiter=",", skiprows=1)[:, 2:]
+    )
+    model = Model(
+        lambda nu, mu, s, L: multi_student_t_cholesky_lpdf(growth, nu, mu, s[:, None] * L, reduction="sum"),
+        {"nu": POSITIVE, "mu": (REAL, (6,)), "s": (POSITIVE, (6,)), "L": (constraints.corr_cholesky, (6, 6))},
+    )
+    mode = model.optimize(seed=0)
+    nu, mu, s, L = mode.values.values()
+    found = [
+        mode.log_prob,
+        nu,
+        mu[2],
+        s[2],
+        L[2] @ L[0],
+        model.laplace(10, False, mode).covariance[0, 0].sqrt(),
+    ]
+    assert [x.item() for x in found[:5]] == pytest.approx(
+        [-1685.193924, 5.505707, 1.238503, 3.704040, 0.800777], abs=1e-6
+    )
+    assert found[5].item() == pytest.approx(0.1765, abs=1e-4)
+
+
+@pytest.mark.parametrize("law", [LKJCholesky(4, 6.0), LKJ(4, 6.0)], ids=repr)
+def test_an_lkj_prior_integrates_to_one(law):
+    fit = Model(lambda R: law.log_prob(R), {"R": (law.support, (4, 4))}).laplace(seed=0)
+    assert fit.log_evidence == pytest.approx(0, abs=0.03)
+    assert "R[3, 2]" in fit.summary()
+
+
+def test_torchs_correlation_constraint_gets_our_transform():
+    model = Model(lambda L: LKJCholesky(64).log_prob(L), {"L": (constraints.corr_cholesky, (64, 64))})
+    u = torch.rand(model.size, dtype=torch.float64) * 4 - 2
+    torch.testing.assert_close(model.log_prob(u), lkj_corr_cholesky_unconstrained_lpdf(u, 1.0))
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e5])

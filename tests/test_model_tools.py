@@ -101,6 +101,12 @@ def test_a_pyro_model_with_plates_and_float32_data():
     assert fit.log_evidence == pytest.approx(stats.multivariate_normal(cov=x @ x.T + torch.eye(30)).logpdf(y))
 
 
+def test_pyros_own_lkj_prior_integrates_to_one():
+    pyro = pytest.importorskip("pyro")
+    fit = Model.from_pyro(lambda: pyro.sample("R", pyro.distributions.LKJ(4, 6.0))).laplace(1000, seed=0)
+    assert fit.log_evidence == pytest.approx(0, abs=0.05)
+
+
 def test_pyro_models_that_have_no_fixed_continuous_density_are_refused():
     pyro = pytest.importorskip("pyro")
     laws = pyro.distributions

@@ -1,4 +1,4 @@
-"""What torch is doing around a call. The only place that uses torch's private interface."""
+"""What torch is doing around a call. It asks torch's private interface."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,6 +1,7 @@
 """Named, constrained parameters as one flat unconstrained vector."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,25 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributions import Transform, biject_to
-from torch.distributions.constraints import Constraint
-from torch.distributions.transforms import identity_transform
+from torch.distributions.constraints import Constraint, corr_cholesky, independent
+from torch.distributions.transforms import IndependentTransform, identity_transform
+
+from ..transforms import CorrCholeskyTransform, CorrMatrixTransform
 
 Declaration = Constraint | tuple[Constraint, Sequence[int]]
 
 
 def bijection(constraint: Constraint) -> Transform:
+    """``biject_to``, but torch's and Pyro's correlation constraints get our transforms too."""
+    if isinstance(constraint, independent):
+        return IndependentTransform(
+            bijection(constraint.base_constraint), constraint.reinterpreted_batch_ndims
+        )
+    if isinstance(constraint, type(corr_cholesky)):
+        return CorrCholeskyTransform()
+    pyros = sys.modules.get("pyro.distributions.constraints")  # without it, nobody holds one of Pyro's
+    if pyros and isinstance(constraint, type(pyros.corr_matrix)):
+        return CorrMatrixTransform()
     transform: Transform = biject_to(constraint)
     return transform
 
