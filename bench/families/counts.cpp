@@ -31,7 +31,7 @@ double dirichlet_multinomial() {
   const int size = counts[2][0];
   var total = 0;
   for (auto row = counts[0].begin(); row != counts[0].end(); row += size) {
-    const Parameter alpha(reals[1].segment(row - counts[0].begin(), size));
+    const Eigen::Matrix<var, -1, 1> alpha = reals[1].segment(row - counts[0].begin(), size);
     total += stan::math::dirichlet_multinomial_lpmf(std::vector<int>(row, row + size), alpha);
   }
   return differentiate(total);
