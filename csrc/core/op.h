@@ -27,6 +27,9 @@ struct Op {
   static constexpr Signature kSignature{Counts, Reals, Shared};
   static constexpr bool kIsScalar = false;
   static constexpr bool kQuickAtZero = false;  // eval() skips most of its work where every first count is 0
+  // eval() has loops. It is never run in float, and sees NaN for any lane that is not ordinary, so that such
+  // a lane cannot hold its neighbours up.
+  static constexpr bool kIsIterative = false;
   static_assert(kInputs <= kMaxInputs && Reals * (Reals + 1) / 2 <= kMaxOutputs);
 };
 
@@ -116,7 +119,11 @@ struct Call<Op, std::integer_sequence<int, I...>> {
 
   template <class T>
   TS_INLINE static auto ordinary(const Inputs<T>& x) {
-    return Op::ordinary(x[I]...);
+    if constexpr (Op::kIsIterative && kIsSingle<T>) {
+      return T(0) == T(1);
+    } else {
+      return Op::ordinary(x[I]...);
+    }
   }
 
   template <class T>
@@ -130,8 +137,14 @@ struct Call<Op, std::integer_sequence<int, I...>> {
 
   template <class T, class Terms>
   TS_INLINE static T eval(const Inputs<T>& x, const Terms& terms, Partials<T, Op::kReals>& d) {
+    static_assert(!Op::kIsIterative || Op::kShared == 0);
     if constexpr (Op::kShared != 0) {
       return Op::eval(x[I]..., terms, d);
+    } else if constexpr (Op::kIsIterative && kIsSingle<T>) {
+      return T(kNaN);
+    } else if constexpr (Op::kIsIterative && !kIsWide<T>) {
+      const auto kept = ordinary(x);
+      return Op::eval(select(kept, x[I], T(kNaN))..., d);
     } else {
       return Op::eval(x[I]..., d);
     }

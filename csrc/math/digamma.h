@@ -31,11 +31,17 @@ TS_INLINE T sum_of_reciprocals(const Term& term) {
   }
 }
 
+// log x' - psi(x + 1)
 template <class T>
-TS_INLINE T digamma(const Factorial<T>& x) {
+TS_INLINE T digamma1p_shortfall(const Factorial<T>& x) {
   const T series = x.inverse * fma(x.inverse, digamma_series<T>(x.inverse * x.inverse), T(0.5));
   const T steps = sum_of_reciprocals<T>([&](int j) { return x.x + T(j); });
-  return log_ratio(x.shifted, T(1)) - series - steps - T(1) / x.x;
+  return series + steps;
+}
+
+template <class T>
+TS_INLINE T digamma(const Factorial<T>& x) {
+  return log_ratio(x.shifted, T(1)) - digamma1p_shortfall(x) - T(1) / x.x;
 }
 
 // K in psi(z + 1) - psi(x + 1) = log(z' / x') + (z - x) K, for x, z >= 0. Its terms are all positive.

@@ -40,6 +40,7 @@ struct Dual {
     const T power = exp(a.value);
     return {power, power * a.tangent};
   }
+  TS_INLINE friend Dual floor(const Dual& a) { return {floor(a.value), T(0)}; }
 
   TS_INLINE friend Mask operator<(const Dual& a, const Dual& b) { return a.value < b.value; }
   TS_INLINE friend Mask operator>(const Dual& a, const Dual& b) { return a.value > b.value; }
@@ -56,5 +57,10 @@ struct Dual {
             {aligned.scaled, denominator.tangent * (aligned.scaled / denominator.value)}};
   }
 };
+
+template <class T>
+constexpr bool kIsDual = false;
+template <class T>
+constexpr bool kIsDual<Dual<T>> = true;
 
 }  // namespace ts

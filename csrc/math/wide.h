@@ -36,6 +36,7 @@ class Wide {
     const int odd = a.exponent_ & 1;
     return scale(::sqrt(a.mantissa_ * (1 + odd)), (a.exponent_ - odd) / 2);
   }
+  TS_INLINE friend Wide floor(Wide a) { return a.exponent_ > 53 ? a : Wide(::floor(double(a))); }
   // Saturates at e^(+-1e6). No product with a few doubles brings that back into a double's range.
   TS_OUTLINE friend Wide exp(Wide a) {
     if (!(::fabs(a.mantissa_) < kInfinity)) return ::exp(a.mantissa_);

@@ -4,6 +4,7 @@
 #include "core/op.h"
 #include "math/beta_update.h"
 #include "math/digamma.h"
+#include "math/rising_factorial.h"
 
 namespace ts::gamma_ratios {
 
@@ -41,9 +42,7 @@ struct DigammaDiff : OffsetOp {
   }
 };
 
-// lgamma(x + n) - lgamma(x). Every term is a multiple of n, so a tiny n keeps its digits. With z = x + n
-// and P(x) = x (x + 1) ... (x' - 1), it is
-//     (x' - 1/2) log(z' / x') + n (log z' - 1) + S(z') - S(x') - log(P(z) / P(x)).
+// lgamma(x + n) - lgamma(x)
 struct LogRisingFactorial : OffsetOp {
   static constexpr const char* kName = "log_rising_factorial";
 
@@ -52,23 +51,7 @@ struct LogRisingFactorial : OffsetOp {
     const Factorial<T> to(x + n);
     if (d.wants(0)) d[0] = digamma_diff(from, to, n);
     if (d.wants(1)) d[1] = digamma(to);
-
-    const Chord<T> f = stirling_series<T>(Interval<T>{from.inverse * from.inverse, to.inverse * to.inverse});
-    const T series_slope =
-        from.inverse * to.inverse * fma(to.inverse * (from.inverse + to.inverse), f.slope, f.start);
-    const T linear = log_ratio(to.shifted, T(1)) - T(1) - series_slope;
-    return fma(from.shifted - T(0.5), log_shifted_ratio(to, from, n), fma(n, linear, -log_steps(x, to.x, n)));
-  }
-
-  // log(P(z) / P(x)). P is u = x (x + 1) in float, and u (u + 2) with u = x (x + 3) in double.
-  template <class T>
-  TS_INLINE static T log_steps(T x, T z, T n) {
-    const T last = T(kShift<T> - 1), below = x * (x + last), above = z * (z + last), gap = n * (x + z + last);
-    if constexpr (kIsSingle<T>) {
-      return log_ratio(above, below, gap);
-    } else {
-      return log_ratio(above * (above + T(2)), below * (below + T(2)), gap * (above + below + T(2)));
-    }
+    return log_rising_factorial(from, to, n, log_ratio(to.shifted, T(1)));
   }
 };
 

@@ -9,7 +9,9 @@ from torch.distributions import constraints
 
 from .. import functional
 from .._engine import Argument, Kernel
-from ._base import KernelDistribution, parameter
+from ..functional import cdfs
+from ._base import parameter
+from ._cdf import Count
 from ._validation import check_integers, holds
 
 __all__ = ["BetaBinomial"]
@@ -23,12 +25,13 @@ def rounded_down(counts: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(nearest.double() > counts, nearest.nextafter(nearest.new_zeros(())), nearest)
 
 
-class BetaBinomial(KernelDistribution):
+class BetaBinomial(Count):
     """Successes in ``total_count`` trials whose common chance is Beta(concentration1, concentration0).
 
     Stan's ``beta_binomial``, with the arguments of Pyro's class.
     """
 
+    _tails = cdfs.BETA_BINOMIAL
     arg_constraints = {
         "concentration1": constraints.positive,
         "concentration0": constraints.positive,
@@ -61,6 +64,12 @@ class BetaBinomial(KernelDistribution):
 
     def _is_in_support(self, value: Tensor, direct: bool) -> bool:
         return holds(check_integers, (0.0, self._given["total_count"]), value, direct)
+
+    def _tail_parameters(self) -> list[Argument]:
+        return [self._given[name] for name in ("total_count", "concentration1", "concentration0")]
+
+    def _greatest(self) -> Tensor:
+        return self._double("total_count")
 
     def log_prob(self, value: Tensor) -> Tensor:
         alpha, beta, trials = self._given.values()

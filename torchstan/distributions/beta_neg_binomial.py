@@ -9,7 +9,9 @@ from torch.distributions import constraints
 
 from .. import functional
 from .._engine import Argument, Kernel
-from ._base import KernelDistribution, parameter, where_above
+from ..functional import cdfs
+from ._base import parameter, where_above
+from ._cdf import Count
 from ._validation import check_integers, holds
 
 __all__ = ["BetaNegativeBinomial", "YuleSimon"]
@@ -18,12 +20,13 @@ _beta_neg_binomial_sampler = Kernel("beta_neg_binomial_rng", "key", "r", "alpha"
 _yule_simon_sampler = Kernel("yule_simon_rng", "key", "alpha")
 
 
-class BetaNegativeBinomial(KernelDistribution):
+class BetaNegativeBinomial(Count):
     """Failures before ``r`` successes, whose common chance is Beta(alpha, beta).
 
     Stan's ``beta_neg_binomial``. The mass falls like ``n ** -(alpha + 1)``.
     """
 
+    _tails = cdfs.BETA_NEG_BINOMIAL
     arg_constraints = {"r": constraints.positive, "alpha": constraints.positive, "beta": constraints.positive}
     support = constraints.nonnegative_integer
 
@@ -60,9 +63,11 @@ class BetaNegativeBinomial(KernelDistribution):
         return self._statistic(((r - 1) * ((beta - 1) / (alpha + 1))).floor().clamp(min=0))
 
 
-class YuleSimon(KernelDistribution):
+class YuleSimon(Count):
     """Counts 1, 2, ... whose mass falls like ``n ** -(alpha + 1)``. Stan's ``yule_simon``."""
 
+    _tails = cdfs.YULE_SIMON
+    _least = 1
     arg_constraints = {"alpha": constraints.positive}
     support = constraints.positive_integer
 

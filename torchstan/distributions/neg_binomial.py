@@ -11,7 +11,9 @@ from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
 from .._engine.regression import linear_predictor, product_shape
-from ._base import KernelDistribution, one_of, parameter
+from ..functional import cdfs
+from ._base import one_of, parameter
+from ._cdf import Count, with_extra_zeros
 from ._validation import probability_below_one
 
 __all__ = [
@@ -30,7 +32,7 @@ _zero_inflated_by_log_mean = Kernel(
 )
 
 
-class _GammaMixture(KernelDistribution):
+class _GammaMixture(Count):
     """The moments and the sampler of a negative binomial, given its mean and its precision in float64."""
 
     support = constraints.nonnegative_integer
@@ -50,6 +52,9 @@ class _GammaMixture(KernelDistribution):
 
     def _peak(self) -> Tensor:
         return torch.where(self._precision() > 1, (self._mean() * (1 - 1 / self._precision())).floor(), 0)
+
+    def _tail(self, form: int, value: Tensor) -> Tensor:
+        return self._rounded(cdfs.NEG_BINOMIAL_2(form, value, self._mean(), self._precision()))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(self._draw(_sampler, sample_shape, self._log_mean(), self._precision()))
@@ -148,6 +153,11 @@ class ZeroInflatedNegativeBinomial2(_ByMean):
         )
         return lpmf(self._outcome(value), *self._given.values())
 
+    def _tail(self, form: int, value: Tensor) -> Tensor:
+        return self._rounded(
+            with_extra_zeros(form, value, self._double("gate_logits"), self._mean(), self._precision())
+        )
+
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         counts = super().sample(sample_shape)
         is_extra = torch.rand_like(counts, dtype=torch.float64) < self._double("gate_logits").sigmoid()
@@ -200,6 +210,9 @@ class GammaPoisson(MeanAndPrecision):
     def log_prob(self, value: Tensor) -> Tensor:
         return functional.neg_binomial_lpmf(self._outcome(value), *self._given.values())
 
+    def _tail(self, form: int, value: Tensor) -> Tensor:
+        return self._rounded(cdfs.NEG_BINOMIAL(form, value, *self._doubles()))
+
 
 class NegativeBinomial(MeanAndPrecision):
     """Successes of the chance ``probs`` before ``total_count`` failures, as in torch."""
@@ -250,6 +263,14 @@ class NegativeBinomial(MeanAndPrecision):
 
     def _mean(self) -> Tensor:
         return self._precision() * self._odds()
+
+    def _tail(self, form: int, value: Tensor) -> Tensor:
+        # A total_count of 0 is the point mass at 0. The root makes the gradient in it there infinite or NaN,
+        # where the stand-in precision would give a finite wrong one.
+        is_empty = self._precision() == 0
+        precision = torch.where(is_empty, 1, self._precision())
+        mean = torch.where(is_empty, torch.where(is_empty, self._precision(), 1).sqrt(), self._mean())
+        return self._rounded(cdfs.NEG_BINOMIAL_2(form, value, mean, precision))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (_by_probs if "probs" in self._given else _by_logits)(

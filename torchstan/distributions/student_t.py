@@ -9,10 +9,12 @@ from torch.distributions import Gamma, constraints
 
 from .. import functional, special
 from .._engine import Argument
-from .._engine.arguments import broadcast_shape, shape_of
+from .._engine.arguments import broadcast_shape, promoted_dtype, shape_of
 from .._engine.modes import is_all_true
+from ..functional import cdfs
 from ..functional.student_t import log_density_at_centre
 from ._base import KernelDistribution, one_of, parameter, where_above
+from ._cdf import Univariate, student_quantile
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
@@ -81,9 +83,10 @@ class _Student(KernelDistribution):
         )
 
 
-class StudentT(_Student):
+class StudentT(_Student, Univariate):
     """``loc + scale * t``, where t has ``df`` degrees of freedom. Stan's ``student_t``."""
 
+    _tails = cdfs.STUDENT_T
     arg_constraints = {"df": constraints.positive, "loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
 
@@ -96,6 +99,14 @@ class StudentT(_Student):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return functional.student_t_lpdf(self._outcome(value), *self._given.values())
+
+    def _quantile(self, p: Tensor) -> Tensor:
+        df, loc, scale = self._doubles()
+        standard = student_quantile(p.double(), df)
+        scale = torch.where(
+            standard.isinf(), scale.detach(), scale
+        )  # no gradient comes from an infinite quantile
+        return (loc + scale * standard).to(promoted_dtype([p, *self._given.values()], 0))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Bailey's polar form, ``sqrt(df (e^(2 E / df) - 1)) cos(angle)``: exact, and smooth in ``df``."""

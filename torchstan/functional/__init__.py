@@ -6,6 +6,7 @@ invalid parameter NaN, in that element alone. ``reduction="sum"`` gives the tota
 keeps a log mass small and exact, so it still has them.
 """
 
+from .cdfs import *
 from .correlation import *
 from .counts import *
 from .student_t import *

@@ -6,3 +6,4 @@ An element whose arguments are NaN, infinite or outside the stated domain is NaN
 
 from .gamma_ratios import *
 from .hyperbolic import *
+from .incomplete import *

@@ -1,0 +1,102 @@
+"""``cdf``, ``log_cdf``, ``log_survival`` and ``icdf`` of the univariate classes."""
+
+import math
+
+import mpmath
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchstan import distributions as d
+
+from .cdf_table import student_t_cdf
+from .table import both_dtypes
+
+COUNTS = {
+    "BetaBinomial": lambda x: d.BetaBinomial(x, 3.0, 40),
+    "BetaNegativeBinomial": lambda x: d.BetaNegativeBinomial(x, 1.5, 4.0),
+    "YuleSimon": d.YuleSimon,
+    "NegativeBinomial by probs": lambda x: d.NegativeBinomial(x, 0.8),
+    "NegativeBinomial by logits": lambda x: d.NegativeBinomial(3.0, logits=x),
+    "GammaPoisson": lambda x: d.GammaPoisson(x, 0.2),
+    "NegativeBinomial2": lambda x: d.NegativeBinomial2(log_mu=x, phi=0.7),
+    "ZeroInflated": lambda x: d.ZeroInflatedNegativeBinomial2(9.0, x, gate_logits=x - 2),
+    "GLM": lambda x: d.NegativeBinomial2LogGLM(x[:, None], 0.5, x[:1], 0.9),
+}
+every_count = pytest.mark.parametrize("build", COUNTS.values(), ids=COUNTS)
+
+
+def doubles(*values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+@every_count
+def test_tails_and_their_gradients_are_sums_of_masses(build, device):
+    x = doubles(0.6, 2.5).to(device).requires_grad_()
+    law = build(x)
+    n = torch.arange(law.support.lower_bound, 20, device=device)[:, None]
+    cdf = law.log_prob(n).exp().cumsum(0)
+    for got, expected in ((law.cdf(n), cdf), (law.log_cdf(n), cdf.log()), (law.log_survival(n), (-cdf).log1p())):
+        torch.testing.assert_close(got, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (got, expected)))
+    before = torch.tensor(-1, device=device)
+    assert [f(before).tolist() for f in (law.cdf, law.log_cdf, law.log_survival)] == [[0, 0], [-math.inf] * 2, [0, 0]]
+    assert law.expand((3, 2)).cdf(n[0]).shape == (3, 2)
+
+
+@every_count
+@both_dtypes
+def test_icdf_inverts_cdf(build, dtype, device):
+    law = build(torch.tensor([0.6, 2.5], dtype=dtype, device=device))
+    least = law.support.lower_bound
+    n = torch.arange(least, 20, dtype=dtype, device=device)[:, None].expand(-1, 2)
+    cdf = law.cdf(n)
+    assert torch.equal(law.icdf(cdf), n)
+    assert torch.equal(law.icdf(cdf.nextafter(cdf + 1)), n + 1)
+    greatest = 40 if isinstance(law, d.BetaBinomial) else math.inf
+    assert law.icdf(doubles(0, 1).to(device)[:, None]).tolist() == [[least] * 2, [greatest] * 2]
+
+
+@given(p=st.floats(1e-9, 1 - 1e-9), alpha=st.floats(0.05, 50))
+def test_icdf_is_the_least_count_that_reaches_p_however_heavy_the_tail(p, alpha):
+    law = d.YuleSimon(doubles(alpha))
+    n = law.icdf(doubles(p))
+    assert law.cdf(torch.minimum(n - 1, n.nextafter(n * 0))) < p <= law.cdf(n)
+
+
+def test_point_masses_and_refusals():
+    for law in (d.NegativeBinomial2(0.0, 2.0), d.NegativeBinomial(0.0, 0.5), d.BetaBinomial(1.0, 1.0, 0)):
+        assert law.icdf(doubles(0, 0.5, 1)).tolist() == [0, 0, 0]
+    with pytest.raises(ValueError, match="probability"):
+        d.YuleSimon(1.0).icdf(doubles(1.5))
+    with pytest.raises(ValueError, match="NaN"):
+        d.StudentT(1.0).cdf(doubles(math.nan))
+    for law in (d.YuleSimon(1.0, validate_args=False), d.StudentT(1.0, validate_args=False)):
+        assert law.icdf(doubles(1.5, -1, math.nan)).isnan().all()
+
+
+@pytest.mark.parametrize("nu", [0.05, 1.0, 2.5, 40.0, 1e12])
+@pytest.mark.parametrize("p", [1e-12, 0.02, 0.4999, 0.7, 1 - 1e-9])
+def test_student_quantile(p, nu, device):
+    t = d.StudentT(doubles(nu).to(device)).icdf(doubles(p).to(device)).item()
+    with mpmath.workdps(60):
+        reached = student_t_cdf(mpmath.mpf(t), mpmath.mpf(nu), 0, 1)
+        assert abs(reached - p) < 1e-13 * min(p, 1 - p)
+
+
+def test_student_quantile_at_the_ends_of_the_range():
+    cauchy = d.StudentT(doubles(1.0)).icdf(doubles(0, 1e-320, 1e-300, 0.5, 1))
+    assert cauchy.tolist() == pytest.approx([-math.inf, -math.inf, -1e300 / math.pi, 0, math.inf], rel=1e-12, abs=0)
+    p = doubles(1e-300, 0.3, 0.999)
+    torch.testing.assert_close(d.StudentT(doubles(math.inf)).icdf(p), torch.special.ndtri(p), rtol=1e-13, atol=0)
+
+
+def test_student_quantile_has_two_derivatives_and_batches():
+    def quantile(p, *parameters):
+        return d.StudentT(*parameters, validate_args=False).icdf(p)
+
+    leaves = [x.requires_grad_() for x in (doubles(0.03, 0.5, 0.8), doubles(0.9, 3, 25), doubles(0.3), doubles(1.7))]
+    assert torch.autograd.gradcheck(quantile, leaves, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(quantile, leaves, fast_mode=True)
+    torch.testing.assert_close(torch.vmap(quantile)(*leaves[:2]), quantile(*leaves[:2]))

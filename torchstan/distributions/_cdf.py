@@ -1,0 +1,176 @@
+"""``cdf``, ``log_cdf``, ``log_survival`` and ``icdf`` for the univariate classes."""
+
+import math
+import sys
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.nn.functional import logsigmoid
+
+from .. import functional
+from .._engine import Argument
+from .._engine.arguments import broadcast_shape
+from .._engine.masking import can_look_at
+from .._engine.modes import is_all_true
+from .._engine.tails import CDF, COMPLEMENT, LOG_CDF, LOG_COMPLEMENT, TailKernel
+from ..functional import cdfs
+from ._base import KernelDistribution
+
+_LARGEST = sys.float_info.max
+# Each is enough for any double: to square 4 past the largest, to halve 10 bits of exponent and 53 of mantissa,
+# and for Newton's method from the bound in `student_quantile`.
+_SQUARINGS, _HALVINGS, _NEWTON_STEPS = 11, 66, 12
+
+
+class Univariate(KernelDistribution):
+    """A law with tails. They take any real value, also one outside the support: ``log_survival(n - 1)``."""
+
+    _tails: TailKernel
+
+    def _tail_parameters(self) -> list[Argument]:
+        return [*self._given.values()]
+
+    def _tail(self, form: int, value: Tensor) -> Tensor:
+        return self._tails(form, value, *self._tail_parameters())
+
+    def _quantile(self, p: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _spread(self, value: Tensor) -> Tensor:
+        """The value, carrying any batch dimensions that the parameters lack."""
+        if not isinstance(value, Tensor):
+            raise ValueError(f"value must be a Tensor, not {type(value).__name__}")
+        return value.expand(self._shape_with(value)) if self._is_expanded else value
+
+    def _checked_tail(self, form: int, value: Tensor) -> Tensor:
+        spread = self._spread(value)
+        if self._validate_args and not is_compiling() and not is_all_true(~value.isnan()):
+            raise ValueError("value must not be NaN")
+        return self._tail(form, spread)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        """P(X <= value)."""
+        return self._checked_tail(CDF, value)
+
+    def log_cdf(self, value: Tensor) -> Tensor:
+        """log P(X <= value)."""
+        return self._checked_tail(LOG_CDF, value)
+
+    def log_survival(self, value: Tensor) -> Tensor:
+        """log P(X > value)."""
+        return self._checked_tail(LOG_COMPLEMENT, value)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        """The least outcome whose cdf reaches ``value``. 0 and 1 give the ends of the support."""
+        p = self._spread(value)
+        is_probability = (p >= 0) & (p <= 1)
+        if self._validate_args and not is_compiling() and not is_all_true(is_probability):
+            raise ValueError("value must be a probability, from 0 to 1")
+        shape = broadcast_shape(["the distribution", "value"], [self.batch_shape, p.shape])
+        return self._quantile(torch.where(is_probability, p, math.nan).expand(shape))
+
+
+class Count(Univariate):
+    """A law on the integers from ``_least`` to ``_greatest()``."""
+
+    _least = 0
+
+    def _greatest(self) -> Tensor | float:
+        return math.inf
+
+    def _quantile(self, p: Tensor) -> Tensor:
+        """Searches the cdf as ``cdf`` rounds it, so that ``icdf(cdf(n))`` is n wherever the cdf rises."""
+        dtype, p = self._options()["dtype"], p.detach().double()
+        below = torch.full_like(p, self._least - 1)  # the answer is in (below, above]
+        above = torch.full_like(p, 4)
+
+        def cdf(n: Tensor) -> Tensor:
+            return self._tail(CDF, n).detach().to(dtype)
+
+        def is_over(unsettled: Tensor) -> bool:
+            return can_look_at(unsettled) and not unsettled.any()
+
+        with torch.no_grad():
+            is_unknown = p.isnan()
+            for _ in range(_SQUARINGS):
+                reached = cdf(above)
+                is_short, is_unknown = (reached < p) & (p < 1), is_unknown | reached.isnan()
+                if is_over(is_short):
+                    break
+                below = torch.where(is_short, above, below)
+                above = torch.where(is_short, above.square().clamp(max=_LARGEST), above)
+            is_beyond = below == _LARGEST
+            for _ in range(_HALVINGS):
+                is_wide = (below > 0) & (above > 4 * below)
+                middle = torch.where(is_wide, below.sqrt() * above.sqrt(), below / 2 + above / 2).floor()
+                is_open = (middle > below) & (middle < above)
+                if is_over(is_open):
+                    break
+                reached = cdf(middle)
+                is_unknown = is_unknown | reached.isnan()
+                below = torch.where(is_open & (reached < p), middle, below)
+                above = torch.where(is_open & (reached >= p), middle, above)
+            is_point_mass = self._tail(LOG_COMPLEMENT, torch.full_like(p, self._least)) == -math.inf
+            end = torch.where(is_point_mass, self._least, torch.zeros_like(p) + self._greatest())
+            return torch.where(is_unknown, math.nan, torch.where((p == 1) | is_beyond, end, above)).to(dtype)
+
+
+def with_extra_zeros(form: int, value: Tensor, gate_logits: Tensor, *parameters: Tensor) -> Tensor:
+    """A tail of the law that is 0 with the chance ``sigmoid(gate_logits)``, and else ``neg_binomial_2``."""
+    gate_logits = torch.where(value < 0, -math.inf, gate_logits)
+    if form == CDF:
+        # Near 1 the survival keeps the sum from rounding past it.
+        survival = gate_logits.neg().sigmoid() * cdfs.NEG_BINOMIAL_2(COMPLEMENT, value, *parameters)
+        counted = gate_logits.neg().sigmoid() * functional.neg_binomial_2_cdf(value, *parameters)
+        return torch.where(survival < 0.5, 1 - survival, gate_logits.sigmoid() + counted)
+    log_survival = logsigmoid(-gate_logits) + functional.neg_binomial_2_lccdf(value, *parameters)
+    if form == LOG_COMPLEMENT:
+        return log_survival
+    # Each branch gets harmless arguments where it is not used, which keeps NaN out of the gradients.
+    is_likely, has_gate = log_survival < -math.log(2), gate_logits > -math.inf
+    plain, gate = functional.neg_binomial_2_lcdf(value, *parameters), torch.where(has_gate, gate_logits, 0)
+    gap = gate - torch.where(has_gate, plain, 0)
+    mixed = torch.where(gap > 0, gate - logsigmoid(gap), plain - logsigmoid(-gap)) + logsigmoid(-gate)
+    from_survival = torch.where(is_likely, log_survival, -1).exp().neg().log1p()
+    return torch.where(has_gate, torch.where(is_likely, from_survival, mixed), plain)
+
+
+def _student_excess(s: Tensor, nu: Tensor, log_tail: Tensor) -> tuple[Tensor, Tensor]:
+    """How far log P(X > s) is above its target, and log(P(X > s) / density)."""
+    log_survival = functional.student_t_lccdf(s, nu, 0.0, 1.0)
+    return log_survival - log_tail, log_survival - functional.student_t_lpdf(s, nu, 0.0, 1.0)
+
+
+def student_quantile(p: Tensor, nu: Tensor) -> Tensor:
+    """The quantile of the standard t, in float64, with first and second derivatives in both arguments."""
+    is_lower = p < 0.5
+    tail = torch.where(is_lower, p, 1 - p)
+    with torch.no_grad():
+        # Two upper bounds on s: 2 P(X > s) <= (1 + s^2 / nu)^(-nu / 2), and P(0 < X < s) >= s density(s).
+        target, freedom = tail.detach(), nu.detach()
+        fall = -2 * (2 * target).log()
+        power = fall / freedom
+        s = torch.where(
+            power > 0, (-freedom * (-power).expm1()).sqrt() * (power / 2).exp(), fall.abs().sqrt()
+        )
+        s = s.clamp(max=_LARGEST)
+        s = torch.fmin(s, (0.5 - target) / functional.student_t_lpdf(s, freedom, 0.0, 1.0).exp())
+        # The log tail is concave in log s, so Newton's method in log s descends to the root without passing it.
+        is_infinite = functional.student_t_lccdf(s, freedom, 0.0, 1.0) > target.log()
+        is_infinite = (is_infinite & (s == _LARGEST)) | (target == 0)
+        for _ in range(_NEWTON_STEPS):
+            excess, log_mills = _student_excess(s, freedom, target.log())
+            step = torch.where((s > 0) & (excess < 0), excess * (log_mills - s.log()).exp(), 0)
+            s = s * step.exp()
+            if can_look_at(step) and not (step < -1e-5).any():
+                break
+        s = torch.where(is_infinite, 0, s)
+    # Each Newton step from the root doubles the order to which the derivatives are those of the exact inverse.
+    log_tail = torch.where(is_infinite, 0.5, tail).log()
+    for _ in range(2):
+        excess, log_mills = _student_excess(s, nu, log_tail)
+        root = (log_mills / 2).exp()  # the whole ratio can overflow before s does
+        s = s + excess * root * root
+    s = torch.where(is_infinite, math.inf, torch.where(tail == 0.5, s - s.detach(), s))
+    return torch.where(is_lower, -s, s)
