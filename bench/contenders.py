@@ -59,6 +59,13 @@ def _jax(problem: Problem) -> Run | None:
     return lambda: JAX.block_until_ready(function(*arguments))[0]
 
 
+def _scipy(problem: Problem) -> Run | None:
+    if (form := problem.with_scipy) is None:
+        return None
+    arrays = [x.numpy() for x in problem.data]
+    return lambda: form(*arrays).sum()
+
+
 OURS: dict[str, Contender] = {
     "summed": lambda problem: _torch_run(_summed(problem), problem),
     "function": lambda problem: _torch_run(problem.function, problem),
@@ -71,5 +78,6 @@ PEERS: dict[str, Contender] = {
     "torch validating": lambda problem: _torch_run(problem.with_torch, problem, validate=True),
     "torch.compile": lambda problem: _torch_run(problem.with_torch, problem, compiled=True),
     "JAX": _jax,
+    "SciPy": _scipy,
     "Stan": lambda problem: stan_math(problem.with_stan, problem) if problem.with_stan else None,
 }

@@ -35,6 +35,7 @@ class Peer:
 
 JAX, JNP = Peer("jax"), Peer("jax.numpy")
 NUMPYRO, PYRO = Peer("numpyro.distributions"), Peer("pyro.distributions")
+SCIPY_SPECIAL, SCIPY_STATS = Peer("scipy.special"), Peer("scipy.stats")
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Problem:
     with_torch: Callable[..., Tensor] | None = None  # or Pyro
     with_jax: Callable[..., Any] | None = None
     with_stan: Stan | None = None
+    with_scipy: Callable[..., Any] | None = None  # for a problem without parameters, as it has no gradients
     reduces: bool = True
     elements: int = 0  # what times are divided by; by default, the first tensor's
 

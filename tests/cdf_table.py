@@ -13,8 +13,9 @@ from .table import MPMATH, Op, beta_binomial, lbeta
 
 def incomplete_beta(a, b, x):
     """DLMF 8.17.8, a series of positive terms, on the side where it is short."""
-    if x > (a + 1) / (a + b + 2):
-        return 1 - incomplete_beta(b, a, 1 - x)
+    if x > 0.9 and a * (1 - x) < 2000:
+        with mpmath.extradps(int(a * (1 - x))):
+            return 1 - incomplete_beta(b, a, 1 - x)
     series = sum_by_ratios(1, lambda k: (a + b + k) * x / (a + 1 + k), math.inf)
     return mpmath.exp(a * mpmath.log(x) + b * mpmath.log1p(-x) - lbeta(MPMATH, a, b)) / a * series
 
@@ -119,12 +120,12 @@ def named(name, *rest):
 
 LAWS = [
     Law("gamma", (special.gamma_p, special.log_gamma_p, special.log_gamma_q), incomplete_gamma, draw_gamma, "pp"),
-    Law("beta", (special.inc_beta, special.log_inc_beta, special.log_inc_beta_complement), incomplete_beta, draw_beta, "ppp"),
+    Law("beta", (special.inc_beta, special.log_inc_beta, special.log_inc_beta_complement), incomplete_beta, draw_beta, "ppu"),
     named("beta_binomial", beta_binomial_cdf, draw_beta_binomial, "ccpp"),
     named("beta_neg_binomial", beta_neg_binomial_cdf, draw_beta_neg_binomial, "cppp"),
     named("neg_binomial", neg_binomial_cdf, draw_neg_binomial, "cpp"),
     named("neg_binomial_2", lambda n, mu, phi: neg_binomial_cdf(n, phi, phi / mu), lambda d: (count(d), 10 ** d.uniform(-0.5, 2.4), d.positive()), "cpp"),
-    named("student_t", student_t_cdf, lambda d: (d.gauss(0, 4), d.positive(), d.gauss(0, 1), d.uniform(0.5, 2)), "fpfp"),
+    named("student_t", student_t_cdf, lambda d: (d.gauss(0, 4), d.positive(), d.gauss(0, 1), d.uniform(0.5, 2)), "lplp"),
     named("yule_simon", lambda n, alpha: 1 - n * mpmath.beta(n, alpha + 1), lambda d: (count(d) + 1, min(d.positive(), 1e4)), "cp"),
 ]
 OPS = {(law.name, form): law.op(form) for law in LAWS for form in range(3)}

@@ -109,7 +109,7 @@ def test_edges(function, counts, reals, expected, backend_device):
 def test_an_invalid_element_is_nan_and_leaves_its_neighbours_alone(op, backend_device):
     expected = torch.tensor(computed(op, op.sample((20,), backend_device)), dtype=torch.float64)
     for position, kind in enumerate(op.kinds):
-        for bad in [nan, -1.0][: 1 + (kind == "p")]:
+        for bad in [nan, -1.0][: 1 + (kind in "pu")]:
             arguments = op.sample((20,), backend_device)
             arguments[position][9] = bad
             got, others = torch.tensor(computed(op, arguments), dtype=torch.float64), torch.arange(20) != 9

@@ -58,7 +58,8 @@ struct TailOp<Law, Counts, Reals, std::integer_sequence<int, I...>> : Op<1 + Cou
     const auto wants_log = form >= T(double(kLogCdf));
     const auto wants_upper = form == T(double(kComplement)) || form == T(double(kLogComplement));
     if constexpr (kIsWide<T>) {
-      if (EmptyTail<T, Reals> empty; Law::edge(x..., empty)) return at_edge(empty, wants_upper == empty.is_upper, wants_log, d);
+      if (EmptyTail<T, Reals> empty; Law::edge(x..., empty))
+        return at_edge(empty, wants_upper == empty.is_upper, wants_log, d);
     }
     Tail<T, Reals> tail;
     if constexpr (kIsWide<T> || kIsDual<T>) {
@@ -71,9 +72,11 @@ struct TailOp<Law, Counts, Reals, std::integer_sequence<int, I...>> : Op<1 + Cou
   }
 
  private:
-  // The probability is applied as two square roots, so a derivative survives where the probability underflows.
+  // The probability is applied as two square roots, so a derivative survives where the probability
+  // underflows.
   template <class T, class Mask>
-  TS_INLINE static T in_form(const Tail<T, Reals>& tail, const Mask& is_own, const Mask& wants_log, Partials<T, Reals>& d) {
+  TS_INLINE static T in_form(const Tail<T, Reals>& tail, const Mask& is_own, const Mask& wants_log,
+                             Partials<T, Reals>& d) {
     const T root = exp(T(0.5) * tail.log), own = root * root, other = -exp_minus_one(tail.log, own);
     T value = select(is_own, own, other), first = root, second = select(is_own, root, -root);
     if (any(wants_log)) {
@@ -86,7 +89,8 @@ struct TailOp<Law, Counts, Reals, std::integer_sequence<int, I...>> : Op<1 + Cou
   }
 
   template <class T>
-  TS_INLINE static T at_edge(const EmptyTail<T, Reals>& empty, bool is_own, bool wants_log, Partials<T, Reals>& d) {
+  TS_INLINE static T at_edge(const EmptyTail<T, Reals>& empty, bool is_own, bool wants_log,
+                             Partials<T, Reals>& d) {
     if (is_own && wants_log) return T(-kInfinity);
     for (int i = 0; i < Reals; ++i) {
       d[i] = is_own ? empty.partials[i] : -empty.partials[i];

@@ -1,8 +1,8 @@
-// The chance that a Beta(a, b) variable is below an independent Beta(c, d) one. Both tails of the beta-binomial
-// and of the beta negative binomial are such chances.
+// The chance that a Beta(a, b) variable is below an independent Beta(c, d) one. Both tails of the
+// beta-binomial and of the beta negative binomial are such chances.
 //
-// With T = a + b + c + d and h = B(a + c, b + d) / (B(a, b) B(c, d)), raising a by 1 lowers the chance by h / a,
-// and raising d lowers it by h / d. Raising both for ever takes it to 0, so it is a sum of positive terms
+// With T = a + b + c + d and h = B(a + c, b + d) / (B(a, b) B(c, d)), raising a by 1 lowers the chance by h /
+// a, and raising d lowers it by h / d. Raising both for ever takes it to 0, so it is a sum of positive terms
 //
 //     t = h (d T + (a + b) (a + c)) / (a d T)    at a + k and d + k, for k = 0, 1, ...
 //
@@ -63,8 +63,10 @@ struct BetaRace {
     const T value = mass.powers() + (rests * (c.value * d.value / mass.trials)).log();
     if constexpr (K == 0) return J(value);
     const T common = mass.common_partial(), in_a = mass.partial_a(common), in_b = mass.partial_b(common);
-    const T in_c = digamma_rest(mass.successes, mass.total, d.value) - digamma_rest(mass.u, mass.z, mass.v.x) + mass.log_n;
-    const T in_d = digamma_rest(mass.failures, mass.total, c.value) - digamma_rest(mass.v, mass.z, mass.u.x) + mass.log_m;
+    const T in_c = digamma_rest(mass.successes, mass.total, d.value) -
+                   digamma_rest(mass.u, mass.z, mass.v.x) + mass.log_n;
+    const T in_d = digamma_rest(mass.failures, mass.total, c.value) - digamma_rest(mass.v, mass.z, mass.u.x) +
+                   mass.log_m;
     return J::of(value, [&](int i) { return fma(in_a, a[i], in_b * b[i]) + fma(in_c, c[i], in_d * d[i]); });
   }
 };
@@ -72,19 +74,23 @@ struct BetaRace {
 namespace beta_race {
 
 constexpr double kTolerance = 0x1p-56;
-// Terms that still count after this many change by under a fifth a step, and Gregory's formula holds to rounding.
+// Terms that still count after this many change by under a fifth a step, and Gregory's formula holds to
+// rounding.
 constexpr int kSummedTerms = 192;
 // A panel covers up to six e-folds of k, and the terms fall for good once k^2 is well past T.
 constexpr int kMaxPanels = 72;
-// Beyond this size of log h, the terms are geometric to within its rounding, which would swamp their integral.
+// Beyond this size of log h, the terms are geometric to within its rounding, which would swamp their
+// integral.
 constexpr double kFarTail = 0x1p27;
 
 // The integral of t / e^log_unit over k > 0, to add to `sum`, by Gauss panels in log(min(a, d) + k).
 template <class T, int K, class Mask>
-TS_OUTLINE Jet<T, K> add_integral(BetaRace<T, K> race, const Jet<T, K>& log_unit, Jet<T, K> sum, Mask active) {
+TS_OUTLINE Jet<T, K> add_integral(BetaRace<T, K> race, const Jet<T, K>& log_unit, Jet<T, K> sum,
+                                  Mask active) {
   using J = Jet<T, K>;
   for (int panel = 0; panel < kMaxPanels && any(active); ++panel) {
-    // A panel ends where the terms have fallen by e^-30. On a plateau it is longer, but stops short of the fall.
+    // A panel ends where the terms have fallen by e^-30. On a plateau it is longer, but stops short of the
+    // fall.
     const T origin = race.nearest(), reach = reach_of_fall(race.decay(), race.curvature(), 30);
     const T span = log_ratio(origin + reach, origin, reach);
     const T width = smaller(span, larger(T(1.5), smaller(span - T(4), T(6))));
@@ -139,10 +145,13 @@ TS_OUTLINE RaceTail<T, K> race_tail(const BetaRace<T, K>& given) {
     const BetaRace<T, K> rest = race.advanced(T(double(kSummedTerms)));
     const auto is_far = log_h.value < T(-kFarTail);
     // 1 minus the ratio, as the falls of its two half steps.
-    const J total = (rest.a + rest.b) + (rest.c + rest.d), determinant = fma(rest.a, rest.d, -(rest.b * rest.c));
+    const J total = (rest.a + rest.b) + (rest.c + rest.d),
+            determinant = fma(rest.a, rest.d, -(rest.b * rest.c));
     const J fall_a = determinant / total / rest.a, fall_d = determinant / total / rest.d;
     const J geometric = sum + first_omitted / (fall_a + fall_d - fall_a * fall_d);
-    sum = select(active, select(is_far, geometric, add_integral(rest, log_h, sum + correction, active && !is_far)), sum);
+    sum = select(active,
+                 select(is_far, geometric, add_integral(rest, log_h, sum + correction, active && !is_far)),
+                 sum);
   }
   return {log_h + log(sum), is_reversed};
 }

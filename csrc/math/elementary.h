@@ -23,7 +23,8 @@ TS_INLINE T magnitude(const T& x) {
 // e^x - 1, given e^x.
 template <class T>
 TS_INLINE T exp_minus_one(const T& x, const T& power) {
-  const T series = polynomial(x, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  const T series = polynomial(x, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                              1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
   return select(magnitude(x) < T(0.3), fma(x * x, series, x), power - T(1));
 }
 

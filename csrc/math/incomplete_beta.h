@@ -21,7 +21,13 @@ struct BetaPoint {
   // At a fixed x, where a and b move in the directions 0 and 1.
   TS_INLINE static BetaPoint at_fixed_x(const T& a, const T& b, const T& x, const T& y, const T& shortfall) {
     const J first = J::variable(a, 0), second = J::variable(b, 1);
-    return {first, second, J(x), J(y), first * y, second * x, J::of(shortfall, [&](int i) { return i == 0 ? y : -x; })};
+    return {first,
+            second,
+            J(x),
+            J(y),
+            first * y,
+            second * x,
+            J::of(shortfall, [&](int i) { return i == 0 ? y : -x; })};
   }
 
   // At a fixed mean = a y / x, as a negative binomial's. An infinite a is allowed.
@@ -32,7 +38,13 @@ struct BetaPoint {
 
   // The point of 1 - I_x(a, b) = I_y(b, a), in some lanes.
   TS_INLINE BetaPoint mirrored(const typename J::Mask& where) const {
-    return {select(where, b, a),   select(where, a, b),   select(where, y, x), select(where, x, y), select(where, bx, ay), select(where, ay, bx), select(where, -shortfall, shortfall)};
+    return {select(where, b, a),
+            select(where, a, b),
+            select(where, y, x),
+            select(where, x, y),
+            select(where, bx, ay),
+            select(where, ay, bx),
+            select(where, -shortfall, shortfall)};
   }
 
   // Positive where x < (a + 1) / (a + b + 2), on the side where the fraction converges quickly.
@@ -44,8 +56,8 @@ namespace incomplete_beta {
 constexpr double kTolerance = 0x1p-55;
 // Below this a, I can be so near 1 that its complement needs the series.
 constexpr double kSmallShape = 0.25;
-// Near the mean the fraction takes about 6 v^(1/3) steps, where v = a y^2 + b x^2, and four standard deviations
-// out it takes under 30. Quadrature covers the rest, so no element comes near the limit on steps.
+// Near the mean the fraction takes about 6 v^(1/3) steps, where v = a y^2 + b x^2, and four standard
+// deviations out it takes under 30. Quadrature covers the rest, so no element comes near the limit on steps.
 constexpr double kLargeVariance = 1000, kNearDeviations = 4;
 constexpr int kMaxSteps = 400;
 
@@ -153,7 +165,8 @@ TS_OUTLINE void by_series(const BetaPoint<T, K>& at, const Mask& lanes, BetaTail
 
 // `log_mass` is log(K / scale), for any positive scale that the caller's mass comes with.
 template <class T, int K>
-TS_OUTLINE BetaTail<T, K> beta_tail(const BetaPoint<T, K>& point, const Jet<T, K>& log_mass, const Jet<T, K>& scale) {
+TS_OUTLINE BetaTail<T, K> beta_tail(const BetaPoint<T, K>& point, const Jet<T, K>& log_mass,
+                                    const Jet<T, K>& scale) {
   using namespace incomplete_beta;
   BetaTail<T, K> tail;
   tail.is_upper = point.margin() < T(0);
@@ -161,7 +174,8 @@ TS_OUTLINE BetaTail<T, K> beta_tail(const BetaPoint<T, K>& point, const Jet<T, K
 
   const T variance = fma(at.ay.value, at.y.value, at.bx.value * at.x.value), shortfall = at.shortfall.value;
   const auto is_small = at.a.value < T(kSmallShape);
-  const auto is_central = variance > T(kLargeVariance) && shortfall * shortfall < T(kNearDeviations * kNearDeviations) * variance;
+  const auto is_central =
+      variance > T(kLargeVariance) && shortfall * shortfall < T(kNearDeviations * kNearDeviations) * variance;
   tail.ratio = by_fraction(at, !(is_small || is_central));
   if (any(is_central)) tail.ratio = select(is_central, by_quadrature(at), tail.ratio);
   tail.log = log_mass + log(tail.ratio * scale);

@@ -21,11 +21,14 @@ TS_INLINE T log_rising_steps(const T& x, const T& z, const T& n) {
 
 // The above with `log_z` in the place of log z', for a caller that merges that logarithm with its own.
 template <class T>
-TS_INLINE T log_rising_factorial(const Factorial<T>& from, const Factorial<T>& to, const T& n, const T& log_z) {
+TS_INLINE T log_rising_factorial(const Factorial<T>& from, const Factorial<T>& to, const T& n,
+                                 const T& log_z) {
   const Chord<T> f = stirling_series<T>(Interval<T>{from.inverse * from.inverse, to.inverse * to.inverse});
-  const T series_slope = from.inverse * to.inverse * fma(to.inverse * (from.inverse + to.inverse), f.slope, f.start);
+  const T series_slope =
+      from.inverse * to.inverse * fma(to.inverse * (from.inverse + to.inverse), f.slope, f.start);
   const T linear = log_z - T(1) - series_slope;
-  return fma(from.shifted - T(0.5), log_shifted_ratio(to, from, n), fma(n, linear, -log_rising_steps(from.x, to.x, n)));
+  return fma(from.shifted - T(0.5), log_shifted_ratio(to, from, n),
+             fma(n, linear, -log_rising_steps(from.x, to.x, n)));
 }
 
 // log(Gamma(x + n) / (Gamma(x) n!) scale^n), given z' scale. An infinite x has the limit at a fixed x scale.
@@ -34,7 +37,8 @@ TS_OUTLINE T log_scaled_multiset(const T& x, const T& n, const T& scaled_shift) 
   const T zero = T(0), one = T(1);
   const Factorial<T> count(one + n);
   const T rising = log_rising_factorial(Factorial<T>(x), Factorial<T>(x + n), n, zero);
-  return select(x == T(kInfinity), zero, rising) - log_rising_factorial(Factorial<T>(one), count, n, log_ratio(count.shifted, scaled_shift));
+  return select(x == T(kInfinity), zero, rising) -
+         log_rising_factorial(Factorial<T>(one), count, n, log_ratio(count.shifted, scaled_shift));
 }
 
 }  // namespace ts

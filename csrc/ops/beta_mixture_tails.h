@@ -27,17 +27,21 @@ struct BetaBinomial : TailOp<BetaBinomial, 2, 2> {
 
   template <class T>
   TS_INLINE static auto is_ordinary(T n, T trials, T alpha, T beta) {
-    return n >= T(0) && n < floor(trials) && is_ordinary_shape(trials) && is_ordinary_shape(alpha) && is_ordinary_shape(beta);
+    return n >= T(0) && n < floor(trials) && is_ordinary_shape(trials) && is_ordinary_shape(alpha) &&
+           is_ordinary_shape(beta);
   }
 
   template <class T>
-  TS_INLINE static bool edge(T n, T trials, T, T, EmptyTail<T, 2>& empty) { return empty.if_below(n < T(0)) || empty.if_above(n >= floor(trials)); }
+  TS_INLINE static bool edge(T n, T trials, T, T, EmptyTail<T, 2>& empty) {
+    return empty.if_below(n < T(0)) || empty.if_above(n >= floor(trials));
+  }
 
   template <int K, class T>
   TS_INLINE static Tail<T, 2> tail(T count, T trials, T alpha, T beta) {
     using J = Jet<T, K>;
     const T n = floor(count);
-    const RaceTail<T, K> tail = race_tail<T, K>({J::variable(alpha, 0), J::variable(beta, 1), J(n + T(1)), J(floor(trials) - n)});
+    const RaceTail<T, K> tail =
+        race_tail<T, K>({J::variable(alpha, 0), J::variable(beta, 1), J(n + T(1)), J(floor(trials) - n)});
     return {tail.log.value, tail.is_reversed, {tail.log[0], tail.log[1]}};
   }
 };
@@ -53,16 +57,20 @@ struct BetaNegBinomial : TailOp<BetaNegBinomial, 1, 3> {
 
   template <class T>
   TS_INLINE static auto is_ordinary(T n, T r, T alpha, T beta) {
-    return n >= T(0) && is_ordinary_shape(n + T(1)) && is_ordinary_shape(r) && is_ordinary_shape(alpha) && is_ordinary_shape(beta);
+    return n >= T(0) && is_ordinary_shape(n + T(1)) && is_ordinary_shape(r) && is_ordinary_shape(alpha) &&
+           is_ordinary_shape(beta);
   }
 
   template <class T>
-  TS_INLINE static bool edge(T n, T, T, T, EmptyTail<T, 3>& empty) { return empty.if_below(n < T(0)) || empty.if_above(n == T(kInfinity)); }
+  TS_INLINE static bool edge(T n, T, T, T, EmptyTail<T, 3>& empty) {
+    return empty.if_below(n < T(0)) || empty.if_above(n == T(kInfinity));
+  }
 
   template <int K, class T>
   TS_INLINE static Tail<T, 3> tail(T n, T r, T alpha, T beta) {
     using J = Jet<T, K>;
-    const RaceTail<T, K> tail = race_tail<T, K>({J::variable(r, 0), J(floor(n) + T(1)), J::variable(alpha, 1), J::variable(beta, 2)});
+    const RaceTail<T, K> tail =
+        race_tail<T, K>({J::variable(r, 0), J(floor(n) + T(1)), J::variable(alpha, 1), J::variable(beta, 2)});
     return {tail.log.value, tail.is_reversed, {tail.log[0], tail.log[1], tail.log[2]}};
   }
 };

@@ -32,7 +32,9 @@ struct Gamma : TailOp<Gamma, 0, 2> {
   TS_INLINE static bool is_valid(double a, double z) { return is_positive(a) && z >= 0; }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T a, T z) { return is_moderate(a) && is_moderate(z); }
+  TS_INLINE static auto is_ordinary(T a, T z) {
+    return is_moderate(a) && is_moderate(z);
+  }
 
   template <class T>
   TS_INLINE static bool edge(T a, T z, EmptyTail<T, 2>& empty) {
@@ -77,10 +79,14 @@ struct Beta : TailOp<Beta, 0, 3> {
   static constexpr const char* kName = "incomplete_beta";
   static constexpr int kDirections = 2;
 
-  TS_INLINE static bool is_valid(double a, double b, double x) { return is_positive(a) && is_positive(b) && x >= 0 && x <= 1; }
+  TS_INLINE static bool is_valid(double a, double b, double x) {
+    return is_positive(a) && is_positive(b) && x >= 0 && x <= 1;
+  }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T a, T b, T x) { return is_moderate(a) && is_moderate(b) && is_moderate(x) && x < T(1); }
+  TS_INLINE static auto is_ordinary(T a, T b, T x) {
+    return is_moderate(a) && is_moderate(b) && is_moderate(x) && x < T(1);
+  }
 
   template <class T>
   TS_INLINE static bool edge(T a, T b, T x, EmptyTail<T, 3>& empty) {
@@ -102,13 +108,19 @@ struct NegBinomial : TailOp<NegBinomial, 1, 2> {
   static constexpr const char* kName = "neg_binomial_tails";
   static constexpr int kDirections = 1;
 
-  TS_INLINE static bool is_valid(double n, double alpha, double beta) { return !is_nan(n) && is_positive(alpha) && beta > 0; }
+  TS_INLINE static bool is_valid(double n, double alpha, double beta) {
+    return !is_nan(n) && is_positive(alpha) && beta > 0;
+  }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T n, T alpha, T beta) { return is_moderate_count(n) && is_moderate(alpha) && is_moderate(beta); }
+  TS_INLINE static auto is_ordinary(T n, T alpha, T beta) {
+    return is_moderate_count(n) && is_moderate(alpha) && is_moderate(beta);
+  }
 
   template <class T>
-  TS_INLINE static bool edge(T n, T, T beta, EmptyTail<T, 2>& empty) { return empty.if_below(n < T(0)) || empty.if_above(n == T(kInfinity) || beta == T(kInfinity)); }
+  TS_INLINE static bool edge(T n, T, T beta, EmptyTail<T, 2>& empty) {
+    return empty.if_below(n < T(0)) || empty.if_above(n == T(kInfinity) || beta == T(kInfinity));
+  }
 
   template <int K, class T>
   TS_INLINE static Tail<T, 2> tail(T n, T alpha, T beta) {
@@ -123,10 +135,14 @@ struct NegBinomial2 : TailOp<NegBinomial2, 1, 2> {
   static constexpr const char* kName = "neg_binomial_2_tails";
   static constexpr int kDirections = 1;
 
-  TS_INLINE static bool is_valid(double n, double mu, double phi) { return !is_nan(n) && is_nonnegative(mu) && phi > 0; }
+  TS_INLINE static bool is_valid(double n, double mu, double phi) {
+    return !is_nan(n) && is_nonnegative(mu) && phi > 0;
+  }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T n, T mu, T phi) { return is_moderate_count(n) && is_moderate(mu) && is_moderate_or_infinite(phi); }
+  TS_INLINE static auto is_ordinary(T n, T mu, T phi) {
+    return is_moderate_count(n) && is_moderate(mu) && is_moderate_or_infinite(phi);
+  }
 
   // To second order in mu, P(X > 0) = mu - v mu^2 / 2 and P(X > 1) = v mu^2 / 2, with v = 1 + 1 / phi.
   template <class T>
@@ -144,7 +160,8 @@ struct NegBinomial2 : TailOp<NegBinomial2, 1, 2> {
     using J = Jet<T, K>;
     const J a = J::variable(phi, 0), b(floor(n) + T(1));
     const NegBinomialMass<T> mass = neg_binomial_mass(b.value, mu, Factorial<T>(phi), K > 0);
-    const BetaTail<T, K> tail = beta_tail(BetaPoint<T, K>::at_fixed_mean(a, b, mu), a.chain(mass.log_mass, mass.partial_phi), b);
+    const BetaTail<T, K> tail =
+        beta_tail(BetaPoint<T, K>::at_fixed_mean(a, b, mu), a.chain(mass.log_mass, mass.partial_phi), b);
     return {tail.log.value, tail.is_upper, {-tail.partial_log_odds() / mu, tail.log[0]}};
   }
 };
@@ -155,7 +172,9 @@ struct StudentT : TailOp<StudentT, 0, 4> {
   static constexpr const char* kName = "student_t_tails";
   static constexpr int kDirections = 1;
 
-  TS_INLINE static bool is_valid(double y, double nu, double mu, double sigma) { return !is_nan(y) && nu > 0 && abs(mu) < kInfinity && is_positive(sigma); }
+  TS_INLINE static bool is_valid(double y, double nu, double mu, double sigma) {
+    return !is_nan(y) && nu > 0 && abs(mu) < kInfinity && is_positive(sigma);
+  }
 
   template <class T>
   TS_INLINE static auto is_ordinary(T y, T nu, T mu, T sigma) {
@@ -163,14 +182,17 @@ struct StudentT : TailOp<StudentT, 0, 4> {
   }
 
   template <class T>
-  TS_INLINE static bool edge(T y, T, T, T, EmptyTail<T, 4>& empty) { return empty.if_below(y == T(-kInfinity)) || empty.if_above(y == T(kInfinity)); }
+  TS_INLINE static bool edge(T y, T, T, T, EmptyTail<T, 4>& empty) {
+    return empty.if_below(y == T(-kInfinity)) || empty.if_above(y == T(kInfinity));
+  }
 
   template <int K, class T>
   TS_INLINE static Tail<T, 4> tail(T y, T nu, T mu, T sigma) {
     using J = Jet<T, K>;
     const T half = T(0.5), t = (y - mu) / sigma, s = magnitude(t);
     const StudentDensity<T> density(s * s, nu, half, StudentPeak<T>(nu, half));
-    const J freedom = J::variable(nu, 0), log_density = freedom.chain(density.log_density, density.partial_nu);
+    const J freedom = J::variable(nu, 0),
+            log_density = freedom.chain(density.log_density, density.partial_nu);
     const auto point = BetaPoint<T, K>::at_fixed_mean(freedom * half, J(0.5), half * s * s);
     const BetaTail<T, K> beta = beta_tail(point, log_density, J(s));
 
@@ -193,10 +215,14 @@ struct YuleSimon : TailOp<YuleSimon, 1, 1> {
   TS_INLINE static bool is_valid(double n, double alpha) { return !is_nan(n) && is_positive(alpha); }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T n, T alpha) { return n >= T(1) && is_moderate_count(n) && is_moderate(alpha); }
+  TS_INLINE static auto is_ordinary(T n, T alpha) {
+    return n >= T(1) && is_moderate_count(n) && is_moderate(alpha);
+  }
 
   template <class T>
-  TS_INLINE static bool edge(T n, T, EmptyTail<T, 1>& empty) { return empty.if_below(n < T(1)) || empty.if_above(n == T(kInfinity)); }
+  TS_INLINE static bool edge(T n, T, EmptyTail<T, 1>& empty) {
+    return empty.if_below(n < T(1)) || empty.if_above(n == T(kInfinity));
+  }
 
   template <int K, class T>
   TS_INLINE static Tail<T, 1> tail(T count, T alpha) {
@@ -204,7 +230,8 @@ struct YuleSimon : TailOp<YuleSimon, 1, 1> {
     // The tail is symmetric in n and alpha. With the smaller as the offset, the terms do not cancel.
     const T offset = smaller(n, alpha), base = larger(n, alpha) + one;
     const T log_tail = -log_scaled_multiset(base, offset, base + offset + T(kShift<T>));
-    const T partial = K > 0 ? -digamma_diff(Factorial<T>(alpha + one), Factorial<T>(alpha + one + n), n) : T(0);
+    const T partial =
+        K > 0 ? -digamma_diff(Factorial<T>(alpha + one), Factorial<T>(alpha + one + n), n) : T(0);
     return {log_tail, one == one, {partial}};
   }
 };
