@@ -32,6 +32,7 @@ struct EmptyTail {
   T value = T(0);  // a zero, with its derivative for the Hessian
   Partials<T, Reals> partials{0, false};
 
+  // Each passes its condition on, and notes which tail that empties.
   TS_INLINE bool if_below(bool condition) { return condition; }
   TS_INLINE bool if_above(bool condition) { return is_upper = condition; }
 };

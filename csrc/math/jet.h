@@ -13,7 +13,7 @@ struct Jet {
   T value, slopes[K > 0 ? K : 1];
 
   Jet() = default;
-  TS_INLINE explicit Jet(const T& constant) : value(constant) {
+  TS_INLINE explicit Jet(T constant) : value(constant) {
     for (T& slope : slopes) slope = T(0);
   }
   template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
