@@ -21,8 +21,11 @@ class Wide {
   TS_OUTLINE friend Wide operator+(Wide a, Wide b) {
     if (a.mantissa_ == 0) return b;
     if (b.mantissa_ == 0) return a;
-    const int top = a.exponent_ > b.exponent_ ? a.exponent_ : b.exponent_;
-    return scale(::ldexp(a.mantissa_, a.exponent_ - top) + ::ldexp(b.mantissa_, b.exponent_ - top), top);
+    const Wide top = a.exponent_ > b.exponent_ ? a : b, other = a.exponent_ > b.exponent_ ? b : a;
+    // Whatever is more than 100 octaves down is lost in the rounding alike, unless it is infinite or NaN.
+    const int gap = top.exponent_ - other.exponent_;
+    const double shrink = bit_cast<double>(uint64_t(1023 - (gap < 100 ? gap : 100)) << 52);
+    return scale(top.mantissa_ + other.mantissa_ * shrink, top.exponent_);
   }
   TS_INLINE friend Wide operator-(Wide a, Wide b) { return a + -b; }
   TS_INLINE friend Wide operator*(Wide a, Wide b) {
@@ -67,6 +70,10 @@ class Wide {
 
   // x * 2^exponent
   TS_OUTLINE static Wide scale(double x, int exponent) {
+    // A normal number has its exponent field swapped, in a fraction of frexp's time.
+    const uint64_t bits = bit_cast<uint64_t>(x), field = (bits >> 52) & 2047;
+    if (field != 0 && field != 2047)
+      return {bit_cast<double>(bits ^ ((field ^ 1022) << 52)), int(field) - 1022 + exponent};
     if (x == 0 || !(::fabs(x) < kInfinity)) return {x, 0};
     int own;
     const double mantissa = ::frexp(x, &own);
