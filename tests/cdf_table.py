@@ -21,7 +21,9 @@ def incomplete_beta(a, b, x):
 
 
 def incomplete_gamma(a, x):
-    return mpmath.exp(a * mpmath.log(x) - x - mpmath.loggamma(a + 1)) * mpmath.hyp1f1(1, a + 1, x, maxterms=10**6)
+    return mpmath.exp(a * mpmath.log(x) - x - mpmath.loggamma(a + 1)) * mpmath.hyp1f1(
+        1, a + 1, x, maxterms=10**6
+    )
 
 
 def sum_by_ratios(term, ratio, last):
@@ -111,7 +113,9 @@ class Law:
 
     def op(self, form):
         formula = (self.cdf, self.log_cdf, self.log_complement)[form]
-        return Op(self.functions[form], lambda _, *point: formula(*point), self.draw, self.kinds, relative=True)
+        return Op(
+            self.functions[form], lambda _, *point: formula(*point), self.draw, self.kinds, relative=True
+        )
 
 
 def named(name, *rest):
@@ -119,13 +123,40 @@ def named(name, *rest):
 
 
 LAWS = [
-    Law("gamma", (special.gamma_p, special.log_gamma_p, special.log_gamma_q), incomplete_gamma, draw_gamma, "pp"),
-    Law("beta", (special.inc_beta, special.log_inc_beta, special.log_inc_beta_complement), incomplete_beta, draw_beta, "ppu"),
+    Law(
+        "gamma",
+        (special.gamma_p, special.log_gamma_p, special.log_gamma_q),
+        incomplete_gamma,
+        draw_gamma,
+        "pp",
+    ),
+    Law(
+        "beta",
+        (special.inc_beta, special.log_inc_beta, special.log_inc_beta_complement),
+        incomplete_beta,
+        draw_beta,
+        "ppu",
+    ),
     named("beta_binomial", beta_binomial_cdf, draw_beta_binomial, "ccpp"),
     named("beta_neg_binomial", beta_neg_binomial_cdf, draw_beta_neg_binomial, "cppp"),
     named("neg_binomial", neg_binomial_cdf, draw_neg_binomial, "cpp"),
-    named("neg_binomial_2", lambda n, mu, phi: neg_binomial_cdf(n, phi, phi / mu), lambda d: (count(d), 10 ** d.uniform(-0.5, 2.4), d.positive()), "cpp"),
-    named("student_t", student_t_cdf, lambda d: (d.gauss(0, 4), d.positive(), d.gauss(0, 1), d.uniform(0.5, 2)), "lplp"),
-    named("yule_simon", lambda n, alpha: 1 - n * mpmath.beta(n, alpha + 1), lambda d: (count(d) + 1, min(d.positive(), 1e4)), "cp"),
+    named(
+        "neg_binomial_2",
+        lambda n, mu, phi: neg_binomial_cdf(n, phi, phi / mu),
+        lambda d: (count(d), 10 ** d.uniform(-0.5, 2.4), d.positive()),
+        "cpp",
+    ),
+    named(
+        "student_t",
+        student_t_cdf,
+        lambda d: (d.gauss(0, 4), d.positive(), d.gauss(0, 1), d.uniform(0.5, 2)),
+        "lplp",
+    ),
+    named(
+        "yule_simon",
+        lambda n, alpha: 1 - n * mpmath.beta(n, alpha + 1),
+        lambda d: (count(d) + 1, min(d.positive(), 1e4)),
+        "cp",
+    ),
 ]
 OPS = {(law.name, form): law.op(form) for law in LAWS for form in range(3)}

@@ -37,11 +37,21 @@ def test_tails_and_their_gradients_are_sums_of_masses(build, device):
     law = build(x)
     n = torch.arange(law.support.lower_bound, 20, device=device)[:, None]
     cdf = law.log_prob(n).exp().cumsum(0)
-    for got, expected in ((law.cdf(n), cdf), (law.log_cdf(n), cdf.log()), (law.log_survival(n), (-cdf).log1p())):
+    for got, expected in (
+        (law.cdf(n), cdf),
+        (law.log_cdf(n), cdf.log()),
+        (law.log_survival(n), (-cdf).log1p()),
+    ):
         torch.testing.assert_close(got, expected)
-        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (got, expected)))
+        torch.testing.assert_close(
+            *(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (got, expected))
+        )
     before = torch.tensor(-1, device=device)
-    assert [f(before).tolist() for f in (law.cdf, law.log_cdf, law.log_survival)] == [[0, 0], [-math.inf] * 2, [0, 0]]
+    assert [f(before).tolist() for f in (law.cdf, law.log_cdf, law.log_survival)] == [
+        [0, 0],
+        [-math.inf] * 2,
+        [0, 0],
+    ]
     assert law.expand((3, 2)).cdf(n[0]).shape == (3, 2)
 
 
@@ -87,16 +97,22 @@ def test_student_quantile(p, nu, device):
 
 def test_student_quantile_at_the_ends_of_the_range():
     cauchy = d.StudentT(doubles(1.0)).icdf(doubles(0, 1e-320, 1e-300, 0.5, 1))
-    assert cauchy.tolist() == pytest.approx([-math.inf, -math.inf, -1e300 / math.pi, 0, math.inf], rel=1e-12, abs=0)
+    assert cauchy.tolist() == pytest.approx(
+        [-math.inf, -math.inf, -1e300 / math.pi, 0, math.inf], rel=1e-12, abs=0
+    )
     p = doubles(1e-300, 0.3, 0.999)
-    torch.testing.assert_close(d.StudentT(doubles(math.inf)).icdf(p), torch.special.ndtri(p), rtol=1e-13, atol=0)
+    torch.testing.assert_close(
+        d.StudentT(doubles(math.inf)).icdf(p), torch.special.ndtri(p), rtol=1e-13, atol=0
+    )
 
 
 def test_student_quantile_has_two_derivatives_and_batches():
     def quantile(p, *parameters):
         return d.StudentT(*parameters, validate_args=False).icdf(p)
 
-    leaves = [x.requires_grad_() for x in (doubles(0.03, 0.5, 0.8), doubles(0.9, 3, 25), doubles(0.3), doubles(1.7))]
+    leaves = [
+        x.requires_grad_() for x in (doubles(0.03, 0.5, 0.8), doubles(0.9, 3, 25), doubles(0.3), doubles(1.7))
+    ]
     assert torch.autograd.gradcheck(quantile, leaves, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(quantile, leaves, fast_mode=True)
     torch.testing.assert_close(torch.vmap(quantile)(*leaves[:2]), quantile(*leaves[:2]))

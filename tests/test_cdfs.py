@@ -23,7 +23,9 @@ every_log_tail = each([OPS[law.name, 2] for law in LAWS])
 
 
 def assert_accurate(op, points, dtype, device):
-    for (order, limit), (score, point) in zip(LIMITS.items(), worst_scores(op, points, dtype, device), strict=True):
+    for (order, limit), (score, point) in zip(
+        LIMITS.items(), worst_scores(op, points, dtype, device), strict=True
+    ):
         assert score <= limit, f"the {order} at {point}"
 
 
@@ -67,7 +69,9 @@ def test_gradient_in_a_huge_precision_has_relative_accuracy(n, phi, device):
 
 
 def test_a_gradient_outlives_its_probability(device):
-    assert value_and_gradients(special.gamma_p, (), (9.0, 1e-37), device)[2] == pytest.approx(1e-296 / math.factorial(8), rel=1e-12, abs=0)
+    assert value_and_gradients(special.gamma_p, (), (9.0, 1e-37), device)[2] == pytest.approx(
+        1e-296 / math.factorial(8), rel=1e-12, abs=0
+    )
 
 
 def test_infinite_shapes_are_the_poisson_and_the_normal(backend_device):
@@ -123,7 +127,9 @@ def test_every_route_through_autograd(op, device):
     arguments = op.sample((3,), device)
     counts, reals = arguments[: op.counts], torch.stack(arguments[op.counts :], -1)
     points = zip(*(x.tolist() for x in arguments), strict=True)
-    rows = torch.tensor([[float(x) for x in exact(op, p).results] for p in points], dtype=torch.float64, device=device)
+    rows = torch.tensor(
+        [[float(x) for x in exact(op, p).results] for p in points], dtype=torch.float64, device=device
+    )
     value, gradient, hessian = rows.split([1, reals.shape[1], reals.shape[1] ** 2], -1)
 
     def function(reals, *counts):

@@ -1,4 +1,4 @@
-"""Distribution functions: with all gradients against Stan Math, and the value alone against SciPy and torch."""
+"""Cdfs: with all gradients against Stan Math, and the value alone against SciPy and torch."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,11 +17,17 @@ def _shapes(size: int, dtype: torch.dtype) -> Tensor:
 
 def _against_stan(function: Callable[..., Tensor], data: tuple[Tensor, ...], *parameters: Tensor) -> Problem:
     name = function.__name__
-    return Problem(data, parameters, function, with_stan=Stan("cdfs.cpp", name), reduces=name.endswith("lcdf"))
+    return Problem(
+        data, parameters, function, with_stan=Stan("cdfs.cpp", name), reduces=name.endswith("lcdf")
+    )
 
 
-def _value_alone(problem: Problem, function: Callable[..., Tensor], with_scipy: Callable[..., Any]) -> Problem:
-    return Problem(tuple(x.detach() for x in problem.arguments), (), function, with_scipy=with_scipy, reduces=False)
+def _value_alone(
+    problem: Problem, function: Callable[..., Tensor], with_scipy: Callable[..., Any]
+) -> Problem:
+    return Problem(
+        tuple(x.detach() for x in problem.arguments), (), function, with_scipy=with_scipy, reduces=False
+    )
 
 
 def gamma_p(size: int, dtype: torch.dtype) -> Problem:
@@ -31,7 +37,9 @@ def gamma_p(size: int, dtype: torch.dtype) -> Problem:
 
 def neg_binomial_2_lcdf(size: int, dtype: torch.dtype) -> Problem:
     mu, phi = log_uniform(0.5, 50, size, dtype), _shapes(size, dtype)
-    return _against_stan(functional.neg_binomial_2_lcdf, (distributions.NegativeBinomial2(mu, phi).sample(),), mu, phi)
+    return _against_stan(
+        functional.neg_binomial_2_lcdf, (distributions.NegativeBinomial2(mu, phi).sample(),), mu, phi
+    )
 
 
 def neg_binomial_lcdf(size: int, dtype: torch.dtype) -> Problem:
@@ -40,8 +48,14 @@ def neg_binomial_lcdf(size: int, dtype: torch.dtype) -> Problem:
 
 
 def student_t_lcdf(size: int, dtype: torch.dtype) -> Problem:
-    parameters = log_uniform(1, 30, size, dtype), torch.randn(size, dtype=dtype), log_uniform(0.3, 3, size, dtype)
-    return _against_stan(functional.student_t_lcdf, (), distributions.StudentT(*parameters).sample(), *parameters)
+    parameters = (
+        log_uniform(1, 30, size, dtype),
+        torch.randn(size, dtype=dtype),
+        log_uniform(0.3, 3, size, dtype),
+    )
+    return _against_stan(
+        functional.student_t_lcdf, (), distributions.StudentT(*parameters).sample(), *parameters
+    )
 
 
 def beta_binomial_lcdf(size: int, dtype: torch.dtype) -> Problem:
@@ -63,15 +77,27 @@ def inc_beta_value(size: int, dtype: torch.dtype) -> Problem:
 
 
 def neg_binomial_2_cdf_value(size: int, dtype: torch.dtype) -> Problem:
-    return _value_alone(neg_binomial_2_lcdf(size, dtype), functional.neg_binomial_2_cdf, lambda n, mu, phi: SCIPY_SPECIAL.betainc(phi, n + 1, phi / (mu + phi)))
+    return _value_alone(
+        neg_binomial_2_lcdf(size, dtype),
+        functional.neg_binomial_2_cdf,
+        lambda n, mu, phi: SCIPY_SPECIAL.betainc(phi, n + 1, phi / (mu + phi)),
+    )
 
 
 def student_t_cdf_value(size: int, dtype: torch.dtype) -> Problem:
-    return _value_alone(student_t_lcdf(size, dtype), functional.student_t_cdf, lambda y, nu, mu, sigma: SCIPY_SPECIAL.stdtr(nu, (y - mu) / sigma))
+    return _value_alone(
+        student_t_lcdf(size, dtype),
+        functional.student_t_cdf,
+        lambda y, nu, mu, sigma: SCIPY_SPECIAL.stdtr(nu, (y - mu) / sigma),
+    )
 
 
 def beta_binomial_cdf_value(size: int, dtype: torch.dtype) -> Problem:
-    return _value_alone(beta_binomial_lcdf(size, dtype), functional.beta_binomial_cdf, lambda *x: SCIPY_STATS.betabinom.cdf(*x))
+    return _value_alone(
+        beta_binomial_lcdf(size, dtype),
+        functional.beta_binomial_cdf,
+        lambda *x: SCIPY_STATS.betabinom.cdf(*x),
+    )
 
 
 def workloads() -> Iterator[Workload]:

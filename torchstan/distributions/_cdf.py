@@ -18,8 +18,8 @@ from ..functional import cdfs
 from ._base import KernelDistribution
 
 _LARGEST = sys.float_info.max
-# Each is enough for any double: to square 4 past the largest, to halve 10 bits of exponent and 53 of mantissa,
-# and for Newton's method from the bound in `student_quantile`.
+# Each is enough for any double: to square 4 past the largest, to halve 10 bits of exponent and 53 of
+# mantissa, and for Newton's method from the bound in `student_quantile`.
 _SQUARINGS, _HALVINGS, _NEWTON_STEPS = 11, 66, 12
 
 
@@ -156,7 +156,7 @@ def student_quantile(p: Tensor, nu: Tensor) -> Tensor:
         )
         s = s.clamp(max=_LARGEST)
         s = torch.fmin(s, (0.5 - target) / functional.student_t_lpdf(s, freedom, 0.0, 1.0).exp())
-        # The log tail is concave in log s, so Newton's method in log s descends to the root without passing it.
+        # The log tail is concave in log s, so Newton's method there never passes the root.
         is_infinite = functional.student_t_lccdf(s, freedom, 0.0, 1.0) > target.log()
         is_infinite = (is_infinite & (s == _LARGEST)) | (target == 0)
         for _ in range(_NEWTON_STEPS):
@@ -166,7 +166,7 @@ def student_quantile(p: Tensor, nu: Tensor) -> Tensor:
             if can_look_at(step) and not (step < -1e-5).any():
                 break
         s = torch.where(is_infinite, 0, s)
-    # Each Newton step from the root doubles the order to which the derivatives are those of the exact inverse.
+    # One Newton step from the root has the exact inverse's first derivatives, and two have its second.
     log_tail = torch.where(is_infinite, 0.5, tail).log()
     for _ in range(2):
         excess, log_mills = _student_excess(s, nu, log_tail)

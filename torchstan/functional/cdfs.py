@@ -1,7 +1,7 @@
 """Distribution functions: ``_cdf`` is P(X <= n), ``_lcdf`` its log, and ``_lccdf`` the log of P(X > n).
 
-Each keeps its relative accuracy in both tails. Counts are rounded down, and beyond the support the cdf is 0 or 1.
-The parameters are those of the ``_lpmf`` or ``_lpdf`` of the same name.
+Each keeps its relative accuracy in both tails. Counts are rounded down, and beyond the support the cdf is
+0 or 1. The parameters are those of the ``_lpmf`` or ``_lpdf`` of the same name.
 """
 
 from torch import Tensor
