@@ -75,6 +75,30 @@ def test_icdf_is_the_least_count_that_reaches_p_however_heavy_the_tail(p, alpha)
     assert law.cdf(torch.minimum(n - 1, n.nextafter(n * 0))) < p <= law.cdf(n)
 
 
+def test_log_survival_where_the_mean_underflows():
+    log_mu = doubles(-2000.0).requires_grad_()
+    log_survival = d.NegativeBinomial2(log_mu=log_mu, phi=1.0).log_survival(doubles(2))  # geometric
+    assert log_survival.item() == pytest.approx(-6000, rel=1e-14)
+    assert torch.autograd.grad(log_survival, log_mu)[0].item() == pytest.approx(3, rel=1e-14)
+
+
+@every_count
+def test_tails_and_quantiles_under_vmap(build):
+    def use(x):
+        law = build(x)
+        return law.log_cdf(doubles(3)), law.log_survival(doubles(3)), law.icdf(doubles(0.9))
+
+    rows = doubles([0.6, 2.5], [1.0, 2.0])
+    expected = [torch.stack(column) for column in zip(*map(use, rows), strict=True)]
+    torch.testing.assert_close(list(torch.vmap(use)(rows)), expected)
+
+
+def test_extra_zeros_keep_the_gradient_at_a_mean_of_zero():
+    mu = doubles(0).requires_grad_()
+    log_cdf = d.ZeroInflatedNegativeBinomial2(mu, 2.0, gate_logits=0.0).log_cdf(doubles(0))
+    assert (log_cdf.item(), torch.autograd.grad(log_cdf, mu)[0].item()) == (0, -0.5)
+
+
 def test_point_masses_and_refusals():
     for law in (d.NegativeBinomial2(0.0, 2.0), d.NegativeBinomial(0.0, 0.5), d.BetaBinomial(1.0, 1.0, 0)):
         assert law.icdf(doubles(0, 0.5, 1)).tolist() == [0, 0, 0]

@@ -119,20 +119,19 @@ class Count(Univariate):
 def with_extra_zeros(form: int, value: Tensor, gate_logits: Tensor, *parameters: Tensor) -> Tensor:
     """A tail of the law that is 0 with the chance ``sigmoid(gate_logits)``, and else ``neg_binomial_2``."""
     gate_logits = torch.where(value < 0, -math.inf, gate_logits)
-    if form == CDF:
-        # Near 1 the survival keeps the sum from rounding past it.
-        survival = gate_logits.neg().sigmoid() * cdfs.NEG_BINOMIAL_2(COMPLEMENT, value, *parameters)
-        counted = gate_logits.neg().sigmoid() * functional.neg_binomial_2_cdf(value, *parameters)
-        return torch.where(survival < 0.5, 1 - survival, gate_logits.sigmoid() + counted)
-    log_survival = logsigmoid(-gate_logits) + functional.neg_binomial_2_lccdf(value, *parameters)
     if form == LOG_COMPLEMENT:
-        return log_survival
+        return logsigmoid(-gate_logits) + functional.neg_binomial_2_lccdf(value, *parameters)
+    survival = gate_logits.neg().sigmoid() * cdfs.NEG_BINOMIAL_2(COMPLEMENT, value, *parameters)
+    is_likely = survival < 0.5
+    if form == CDF:
+        counted = gate_logits.neg().sigmoid() * functional.neg_binomial_2_cdf(value, *parameters)
+        return torch.where(is_likely, 1 - survival, gate_logits.sigmoid() + counted)
     # Each branch gets harmless arguments where it is not used, which keeps NaN out of the gradients.
-    is_likely, has_gate = log_survival < -math.log(2), gate_logits > -math.inf
-    plain, gate = functional.neg_binomial_2_lcdf(value, *parameters), torch.where(has_gate, gate_logits, 0)
+    plain, has_gate = functional.neg_binomial_2_lcdf(value, *parameters), gate_logits != -math.inf
+    gate = torch.where(has_gate, gate_logits, 0)
     gap = gate - torch.where(has_gate, plain, 0)
     mixed = torch.where(gap > 0, gate - logsigmoid(gap), plain - logsigmoid(-gap)) + logsigmoid(-gate)
-    from_survival = torch.where(is_likely, log_survival, -1).exp().neg().log1p()
+    from_survival = torch.where(is_likely, -survival, 0).log1p()
     return torch.where(has_gate, torch.where(is_likely, from_survival, mixed), plain)
 
 

@@ -10,6 +10,7 @@ from torch.distributions import constraints
 from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
+from .._engine.masking import can_look_at
 from .._engine.regression import linear_predictor, product_shape
 from ..functional import cdfs
 from ._base import one_of, parameter
@@ -55,6 +56,15 @@ class _GammaMixture(Count):
 
     def _tail(self, form: int, value: Tensor) -> Tensor:
         return self._rounded(cdfs.NEG_BINOMIAL_2(form, value, self._mean(), self._precision()))
+
+    def log_survival(self, value: Tensor) -> Tensor:
+        # Where the mean underflows the tail is its first mass to rounding, and that comes from the log mean.
+        tail, value = super().log_survival(value), value.double()
+        is_faint = (self._mean() < 1e-300) & (self._odds() < 1e-20) & (value >= 0) & (value < math.inf)
+        if can_look_at(is_faint) and not is_faint.any():
+            return tail
+        first_mass = self.log_prob(torch.where(is_faint, value.floor() + 1, 0))
+        return torch.where(is_faint, self._rounded(first_mass), tail)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(self._draw(_sampler, sample_shape, self._log_mean(), self._precision()))
