@@ -139,6 +139,25 @@ def test_multivariate_t_with_any_sharing_of_matrices(op, batch, matrices, device
 
 
 @both_student_ts
+@pytest.mark.parametrize("batch", [(1500,), (50, 30)], ids=str)
+def test_multivariate_t_of_many_rows_under_shared_parameters(op, batch, device):
+    leaves = tuple(op.sample(batch, device, requires_grad=True, size=3))
+    weights, vector = torch.rand_like(leaves[1]), tuple(map(torch.rand_like, leaves))
+
+    def derivatives(function):
+        value = function(*leaves)
+        gradient = torch.autograd.grad(value, leaves, weights)
+        return (
+            value,
+            gradient,
+            torch.autograd.functional.vhp(lambda *x: (function(*x) * weights).sum(), leaves, vector),
+        )
+
+    torch.testing.assert_close(derivatives(op.function), derivatives(op.textbook), rtol=1e-6, atol=1e-6)
+    assert torch.equal(op.function(*leaves), op.function(*(x.detach() for x in leaves)))
+
+
+@both_student_ts
 def test_a_shared_matrix_is_factorised_and_solved_once(op):
     with torch.profiler.profile(record_shapes=True) as record:
         op.function(*op.sample((7, 50), size=4))
