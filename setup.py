@@ -160,8 +160,9 @@ def describe_build(graph: BuildGraph, module: str) -> list[str]:
 class NinjaBuild(build_ext):  # type: ignore[misc]
     def run(self) -> None:
         module = Path(self.get_ext_fullpath("torchstan._C"))
-        # One fixed directory, where pip would give a fresh one, keeps builds incremental.
-        directory = ROOT / "build" / f"ninja-{sys.implementation.cache_tag}"
+        # A fixed directory, where pip would give a fresh one, keeps builds incremental.
+        flavour = "strict" if is_on("TORCHSTAN_WERROR") else "plain"
+        directory = ROOT / "build" / f"ninja-{sys.implementation.cache_tag}-{flavour}"
         directory.mkdir(parents=True, exist_ok=True)
         with (directory / "build.ninja").open("w") as file:
             libraries = describe_build(BuildGraph(Writer(file)), module.name)
