@@ -99,6 +99,10 @@ template <class T>
 TS_INLINE auto is_moderate_or_zero(const T& x) {
   return is_moderate(x) || x == T(0);
 }
+template <class T>
+TS_INLINE auto is_moderate_or_infinite(const T& shape) {
+  return is_moderate(shape) || shape == T(kInfinity);
+}
 // In float, one that no integer was rounded to.
 template <class T>
 TS_INLINE auto is_moderate_count(const T& n) {

@@ -1,22 +1,10 @@
 // The mixture of a point mass at zero, with the weight sigmoid(gate), and a plain law of counts.
 #pragma once
 
+#include "math/elementary.h"
 #include "math/log_ratio.h"
 
 namespace ts {
-
-// 1 - e^x for x <= 0. Near 0 it is Taylor's series, up to the last term that the precision can see.
-template <class T>
-TS_INLINE T one_minus_exp(const T& x) {
-  T series;
-  if constexpr (kIsSingle<T>) {
-    series = polynomial(x, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720);
-  } else {
-    series = polynomial(x, 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                        1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600);
-  }
-  return select(x > T(-0.25), -x * series, T(1) - exp(x));
-}
 
 // sigmoid(x) and sigmoid(-x), each with relative accuracy.
 template <class T>
@@ -49,7 +37,7 @@ TS_INLINE InflatedMass<T> zero_inflate(const Mask& is_zero, const T& plain, cons
   InflatedMass<T> mass{T(0), T(1), -extra.chance};
   if (any(is_zero)) {
     const Sigmoid<T> source(plain - gate);
-    const T nonzero = extra.complement * one_minus_exp(plain);
+    const T nonzero = -extra.complement * exp_minus_one(plain);
     const auto is_likely = is_zero && nonzero < T(0.5);  // then log1p(-nonzero) keeps the digits
     top = select(is_likely, T(0), select(is_zero && gate > plain, gate - positive_gate, top));
     above = select(is_likely, T(1) - nonzero, select(is_zero, T(1) + source.small, above));

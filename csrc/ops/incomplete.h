@@ -8,11 +8,6 @@
 
 namespace ts::incomplete {
 
-template <class T>
-TS_INLINE auto is_moderate_or_infinite(const T& shape) {
-  return is_moderate(shape) || shape == T(kInfinity);
-}
-
 // Sets the slope of a tail that starts as `factor` x^a, at x = 0. For a <= 2 the slope's own derivatives are
 // infinite or one-sided, and are given as NaN.
 template <class T, int Reals>

@@ -21,11 +21,6 @@ TS_INLINE auto is_ordinary_log_mean(T eta, T n) {
          (eta == T(-kInfinity) && n == T(0));
 }
 
-template <class T>
-TS_INLINE auto is_ordinary_precision(T phi) {
-  return is_moderate(phi) || phi == T(kInfinity);
-}
-
 // e^eta, for a log mean or log odds. Once that is thousands of octaves from any other double, the log mass is
 // linear in eta to rounding, with the slope n below and -phi above. That goes on where even a Wide would not.
 template <class T>
@@ -67,7 +62,7 @@ struct Lpmf2 : MeanAndPrecisionOp {
 
   template <class T>
   TS_INLINE static auto ordinary(T n, T mu, T phi) {
-    return is_moderate_count(n) && is_ordinary_mean(mu, n) && is_ordinary_precision(phi);
+    return is_moderate_count(n) && is_ordinary_mean(mu, n) && is_moderate_or_infinite(phi);
   }
 
   template <class T>
@@ -89,7 +84,7 @@ struct Lpmf2Log : MeanAndPrecisionOp {
 
   template <class T>
   TS_INLINE static auto ordinary(T n, T eta, T phi) {
-    return is_moderate_count(n) && is_ordinary_log_mean(eta, n) && is_ordinary_precision(phi);
+    return is_moderate_count(n) && is_ordinary_log_mean(eta, n) && is_moderate_or_infinite(phi);
   }
 
   template <class T>

@@ -6,11 +6,6 @@
 
 namespace ts::student_t {
 
-template <class T>
-TS_INLINE auto is_ordinary_freedom(T nu) {
-  return is_moderate(nu) || nu == T(kInfinity);
-}
-
 struct Lpdf : Op<0, 4, 0b0010> {
   static constexpr const char* kName = "student_t_lpdf";
 
@@ -20,7 +15,7 @@ struct Lpdf : Op<0, 4, 0b0010> {
 
   template <class T>
   TS_INLINE static auto ordinary(T y, T nu, T mu, T sigma) {
-    return abs(y - mu) <= sigma * T(kIsSingle<T> ? 0x1p30 : 0x1p150) && is_ordinary_freedom(nu) &&
+    return abs(y - mu) <= sigma * T(kIsSingle<T> ? 0x1p30 : 0x1p150) && is_moderate_or_infinite(nu) &&
            is_moderate(sigma);
   }
 
@@ -54,7 +49,7 @@ struct RadialLpdf : Op<2, 3, 0b10001> {
   TS_INLINE static auto ordinary(T p, T unit, T squared, T log_scale, T nu) {
     return is_moderate_count(p) && is_moderate(unit) && squared >= T(0) &&
            squared * unit * unit <= T(kIsSingle<T> ? 0x1p60 : 0x1p300) && abs(log_scale) < T(kInfinity) &&
-           is_ordinary_freedom(nu);
+           is_moderate_or_infinite(nu);
   }
 
   template <class T>

@@ -10,7 +10,7 @@ from torch.autograd import Function
 from . import operators
 from .arguments import working_dtype
 from .derivatives import _weighted_sum, _with_signature
-from .kernel import Kernel
+from .kernel import Kernel, reduced
 
 
 class ChainedKernel(Kernel):
@@ -19,8 +19,7 @@ class ChainedKernel(Kernel):
         self.derivative = derivative
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
-        value: Tensor = _Chained.apply(self.name, working_dtype(dtype), *arguments)
-        return (value.sum(dtype=torch.float64) if total else value).to(dtype)
+        return reduced(_Chained.apply(self.name, working_dtype(dtype), *arguments), dtype, total)
 
 
 @_with_signature

@@ -23,7 +23,7 @@ from .derivatives import ValueAlone, ValueAndPartials, batch_first
 from .fused import Call, apply_fused, chain_rule
 
 
-def _reduced(value: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
+def reduced(value: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
     return (value.sum(dtype=torch.float64) if total else value).to(dtype)
 
 
@@ -96,14 +96,14 @@ class Kernel:
         """The route that any mode can differentiate twice."""
         if modes.is_value_only():
             return self.value_alone(arguments, dtype, total, propto)
-        return _reduced(
+        return reduced(
             ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0], dtype, total
         )
 
     def value_alone(
         self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
     ) -> Tensor:
-        return _reduced(ValueAlone.apply(self.name, working_dtype(dtype), propto, *arguments), dtype, total)
+        return reduced(ValueAlone.apply(self.name, working_dtype(dtype), propto, *arguments), dtype, total)
 
     def map_value(
         self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype, propto: bool

@@ -11,7 +11,7 @@ from . import modes
 from .arguments import Argument, broadcast_shape, shape_of, working_dtype
 from .derivatives import batch_first, masked_product
 from .fused import Call, chain_rule
-from .kernel import Kernel
+from .kernel import Kernel, reduced
 from .masking import finite_part, is_known_finite, poison, safe_from_autocast, without_autocast
 
 # The bits of the arguments (y, x, alpha, beta, phi).
@@ -64,11 +64,8 @@ class RegressionKernel(Kernel):
         if not self._fuses(x):
             return self.generally(arguments, dtype, total, propto)
         if total and x.requires_grad and torch.is_grad_enabled():  # x's gradient needs each row's partial
-            return (
-                super()
-                .differentiably(arguments, working_dtype(dtype), False, propto)
-                .sum(dtype=torch.float64)
-                .to(dtype)
+            return reduced(
+                super().differentiably(arguments, working_dtype(dtype), False, propto), dtype, total
             )
         return super().differentiably(arguments, dtype, total, propto)
 
