@@ -1,140 +1,99 @@
-"""Prints a Markdown table of torchstan's times and its speed over each peer's, for value and gradient."""
+"""Times torchstan beside its peers, and prints a Markdown table with the worst ratio first.
+
+By default each entry runs its usual case, and then with one axis changed at a time. If any axis is given,
+the cases are every combination of the given values. bench/contenders.py describes the tasks.
+"""
 
 import argparse
-import math
-import os
+import itertools
 import re
 import sys
-import time
-from collections.abc import Mapping, Sequence
+import warnings
 
 import torch
 
 from torchstan import backends
 
-from . import laplace
-from .contenders import OURS, PEERS, Contender, Run
-from .families import workloads
-from .problem import Problem, Unavailable, Workload
+from . import docs
+from .contenders import OURS, PEERS
+from .families import entries
+from .measure import Row, measure, use_threads
+from .problem import AXES, Case
+from .tables import describe, show_growth, show_rows
 
-CORES = os.sched_getaffinity(0)
-
-
-def use_threads(count: int) -> None:
-    """Pins every thread of the process too: JAX has no setting for its own."""
-    for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), sorted(CORES)[:count])
-    torch.set_num_threads(count)
-
-
-def best_seconds(run: Run, budget: float) -> float:
-    """The least time of a call, over batches of calls that take at least 2 ms each."""
-    best, calls, batches, deadline = math.inf, 1, 0, time.perf_counter() + budget
-    while batches < 2 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        elapsed = time.perf_counter() - start
-        best, batches = min(best, elapsed / calls), batches + 1
-        calls *= 2 if elapsed < 2e-3 else 1
-    return best
+ONE_AT_A_TIME = [
+    Case(),
+    Case(precision="float32"),
+    Case(size=10),
+    *(Case(task=task) for task in AXES["task"]),
+    *(Case(layout=layout) for layout in AXES["layout"]),
+    Case(memory="strided"),
+    Case(precision="float32", shapes="extreme"),
+]
 
 
-def measure(
-    contenders: Mapping[str, Contender], problem: Problem, budget: float, skipped: set[str]
-) -> dict[str, float]:
-    expected = problem.function(*problem.arguments).sum().item()
-    seconds = {}
-    for name, prepare in contenders.items():
-        try:
-            if (run := prepare(problem)) is None:
-                continue
-            value = float(run())
-        except Unavailable as reason:
-            if (message := f"skipping {name}: {reason}") not in skipped:
-                skipped.add(message)
-                print(message, file=sys.stderr)
-            continue
-        if not math.isclose(value, expected, rel_tol=1e-3):
-            raise SystemExit(f"{name} gives {value} where torchstan gives {expected}")
-        seconds[name] = best_seconds(run, budget)
-    return seconds
-
-
-def two_thread_gain(problem: Problem, budget: float) -> float:
-    run = OURS["summed" if problem.reduces else "function"](problem)
-    assert run is not None
-    alone = best_seconds(run, budget)
-    use_threads(2)
-    together = best_seconds(run, budget)
-    use_threads(1)
-    return alone / together
-
-
-def cells(
-    workload: Workload, ours: Sequence[str], peers: Sequence[str], budget: float, skipped: set[str]
-) -> list[str]:
-    torch.manual_seed(0)
-    problem = workload.build()
-    ours_seconds = measure({name: OURS[name] for name in ours}, problem, budget, skipped)
-    peer_seconds = measure({name: PEERS[name] for name in peers}, problem, budget, skipped)
-    unit, scale = ("µs", 1e6) if workload.is_small else ("ns", 1e9 / problem.elements)
-
-    def with_ratio(name: str) -> str:
-        if name not in ours_seconds:
-            return ""
-        if workload.is_small:
-            rivals = {"class": ["torch validating"], "compiled": ["torch.compile"]}.get(name, ["torch"])
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--only", default="", metavar="REGEX", help="the entries whose name matches")
+    for axis, values in AXES.items():
+        if axis == "size":
+            parser.add_argument("--size", nargs="+", type=lambda text: int(float(text)), help="such as 1e5")
         else:
-            rivals = list(PEERS)
-        fastest = min((peer_seconds[rival] for rival in rivals if rival in peer_seconds), default=None)
-        return f"{ours_seconds[name] * scale:.3g}" + (
-            f" ({fastest / ours_seconds[name]:.1f}x)" if fastest else ""
-        )
+            parser.add_argument(f"--{axis}", nargs="+", choices=values)
+    parser.add_argument("--all", action="store_true", help="every value of each axis that is not given")
+    parser.add_argument("--ours", nargs="+", choices=list(OURS), default=["summed", "function", "class"])
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=list(PEERS),
+        default=["torch", "validating", "SciPy", "Stan"],
+        help="torch.compile and JAX take seconds to compile each case, and are left out by default",
+    )
+    parser.add_argument("--seconds", type=float, help="time spent on each figure")
+    parser.add_argument("--growth", action="store_true", help="our time and peak memory at 1e6 and 1e7")
+    parser.add_argument("--docs", action="store_true", help="the tables of docs/speed.md whose title matches")
+    parser.add_argument("--list", action="store_true", help="the names of the entries")
+    return parser.parse_args()
 
-    gain = "" if workload.is_small or len(CORES) < 2 else f"{two_thread_gain(problem, budget):.2f}x"
-    theirs = [f"{peer_seconds[name] * scale:.3g}" if name in peer_seconds else "" for name in peers]
-    return [workload.name, unit, *map(with_ratio, ours), *theirs, gain]
 
-
-def show_laplace(budget: float) -> None:
-    print("\n| doctor visits: the mode and 4000 weighted draws | seconds |\n|---|---|")
-    for name, prepare in laplace.JOBS.items():
-        try:
-            job = prepare()
-            if not math.isclose(intercept := job(), 0.65, abs_tol=0.01):
-                raise SystemExit(f"{name} gives the intercept {intercept}, where 0.65 is right")
-            print(f"| {name} | {best_seconds(job, budget):.2f} |", flush=True)
-        except Unavailable as reason:
-            print(f"skipping {name}: {reason}", file=sys.stderr)
+def cases(options: argparse.Namespace) -> list[Case]:
+    given = {axis: values for axis in AXES if (values := getattr(options, axis))}
+    axes = AXES | given if options.all else given
+    if not axes:
+        return [Case()] if options.growth else ONE_AT_A_TIME
+    return [Case(**dict(zip(axes, values, strict=True))) for values in itertools.product(*axes.values())]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--only", default="", metavar="REGEX", help="the workloads whose name matches")
-    parser.add_argument(
-        "--ours", nargs="+", default=list(OURS), choices=list(OURS), help="torchstan's interfaces"
-    )
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
-    parser.add_argument("--seconds", type=float, default=0.4, help="time spent on each figure")
-    options = parser.parse_args()
-
+    options = parse()
+    chosen = [entry for name, entry in entries().items() if re.search(options.only, name)]
+    if options.list:
+        print(*(entry.name for entry in chosen), sep="\n")
+        return
+    warnings.simplefilter("ignore", RuntimeWarning)  # the peers overflow at extreme shapes
     use_threads(1)
     print(f"torch {torch.__version__}, {backends.instruction_set()}, one thread; ns an element, µs a call.")
-    print("In brackets: speed over the fastest peer; for µs rows, over torch or Pyro used the same way.\n")
-    header = ["work", "unit", *options.ours, *options.peers, "2 threads"]
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
-    skipped: set[str] = set()
-    for workload in workloads():
-        if re.search(options.only, workload.name):
-            print(
-                "|",
-                " | ".join(cells(workload, options.ours, options.peers, options.seconds, skipped)),
-                "|",
-                flush=True,
-            )
-    if re.search(options.only, "laplace"):
-        show_laplace(options.seconds)
+    print("In brackets: speed over the fastest peer; for µs rows, over torch or Pyro used the same way.")
+    print("A star marks a peer whose sum is off by more than 0.1 %.")
+    if options.docs:
+        docs.show_all(options.only, options.seconds or 0.3)
+        return
+    budget = options.seconds or 0.02
+    work = [
+        (entry, case)
+        for entry in chosen
+        for case in dict.fromkeys(map(entry.settle, cases(options)))
+        if case is not None
+    ]
+    if options.growth:
+        show_growth(work, options.ours, budget)
+        return
+    rows = []
+    for done, (entry, case) in enumerate(work):
+        if sys.stderr.isatty():
+            print(f"\r\033[K{done}/{len(work)} {entry.name} {describe(case, entry)}", end="", file=sys.stderr)
+        rows.append(measure(entry, case, options.ours + options.peers, budget))
+    show_rows(sorted(rows, key=Row.worst_ratio))
 
 
 if __name__ == "__main__":

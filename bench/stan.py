@@ -30,10 +30,13 @@ def _library(name: str) -> ctypes.CDLL:
     return ctypes.CDLL(str(library))
 
 
-def stan_math(peer: Stan, problem: Problem) -> Callable[[], float]:
+def stan_math(peer: Stan, problem: Problem) -> Callable[[], float] | None:
     """Always in double, the only precision that Stan has."""
+    arrays = [x.detach().double() for x in problem.arguments]
+    if peer.arrays is None and len({x.shape for x in arrays}) > 1:
+        return None
     library = _library(peer.source)
-    for slot, array in enumerate(peer.arrays(*(x.detach().double() for x in problem.arguments))):
+    for slot, array in enumerate(peer.arrays(*arrays) if peer.arrays else arrays):
         flat = array.contiguous()
         library.set_array(ctypes.c_long(slot), ctypes.c_void_p(flat.data_ptr()), ctypes.c_long(flat.numel()))
     function = library[peer.function]

@@ -1,12 +1,13 @@
-"""Each module here has a ``workloads()``, and may have a C++ file with its Stan Math peers."""
+"""The table. Each module here has an ``entries()``, and may have a C++ file with its Stan Math peers."""
 
 import importlib
 import pkgutil
-from collections.abc import Iterator
 
-from ..problem import Workload
+from ..problem import Entry
 
 
-def workloads() -> Iterator[Workload]:
-    for module in pkgutil.iter_modules(__path__):
-        yield from importlib.import_module(f"{__name__}.{module.name}").workloads()
+def entries() -> dict[str, Entry]:
+    modules = [
+        importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)
+    ]
+    return {entry.name: entry for module in modules for entry in module.entries()}

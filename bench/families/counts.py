@@ -2,199 +2,196 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchstan import distributions, functional
+from ..law import Law
+from ..problem import JAX_SPECIAL, JNP, NUMPYRO, PYRO, SCIPY_SPECIAL, SCIPY_STATS, Case, Entry, Stan
+from .special import log_beta
 
-from ..problem import DTYPES, JAX, JNP, NUMPYRO, PYRO, Problem, Stan, Workload, at_sizes, log_uniform
-
-
-def _torch_by_log_mean(n: Tensor, eta: Tensor, phi: Tensor) -> Any:
-    return torch.distributions.NegativeBinomial(phi, logits=eta - phi.log()).log_prob(n)
+_stan = functools.partial(Stan, "counts.cpp")
 
 
-def _jax_by_log_mean(n: Any, eta: Any, phi: Any) -> Any:
-    return NUMPYRO.NegativeBinomial2(JNP.exp(eta), phi).log_prob(n)
+def _mean(case: Case) -> Tensor:
+    return case.log_uniform(0.5, 50)
 
 
-def _by_mean(mu: Tensor, phi: Tensor) -> Problem:
-    return Problem(
-        (distributions.NegativeBinomial2(mu, phi).sample(),),
-        (mu, phi),
-        functional.neg_binomial_2_lpmf,
-        lambda n, mu, phi: distributions.NegativeBinomial2(mu, phi).log_prob(n),
-        lambda n, mu, phi: _torch_by_log_mean(n, mu.log(), phi),
-        lambda n, mu, phi: NUMPYRO.NegativeBinomial2(mu, phi).log_prob(n),
-        Stan("counts.cpp", "neg_binomial_2"),
-    )
+def _by_log_mean(eta: Tensor, phi: Tensor) -> Any:
+    return PYRO.NegativeBinomial(phi, logits=eta - phi.log())
 
 
-def neg_binomial_2(size: int, dtype: torch.dtype) -> Problem:
-    return _by_mean(log_uniform(0.5, 50, size, dtype), log_uniform(0.3, 30, size, dtype))
+NEG_BINOMIAL_2 = Law(
+    "neg_binomial_2",
+    lambda case: (_mean(case), case.shape()),
+    lambda ours, mu, phi: ours.NegativeBinomial2(mu, phi),
+    lambda mu, phi: _by_log_mean(mu.log(), phi),
+    lambda mu, phi: NUMPYRO.NegativeBinomial2(mu, phi),
+    lambda mu, phi: SCIPY_STATS.nbinom(phi, phi / (mu + phi)),
+    scipy_cdf=lambda n, mu, phi: SCIPY_SPECIAL.betainc(phi, n + 1, phi / (mu + phi)),
+    stan=(_stan("neg_binomial_2_lpmf"), _stan("neg_binomial_2_lcdf")),
+)
+
+NEG_BINOMIAL_2_LOG = Law(
+    "neg_binomial_2_log",
+    lambda case: (_mean(case).log(), case.shape()),
+    lambda ours, eta, phi: ours.NegativeBinomial2(log_mu=eta, phi=phi),
+    _by_log_mean,
+    lambda eta, phi: NUMPYRO.NegativeBinomial2(JNP.exp(eta), phi),
+    stan=(_stan("neg_binomial_2_log_lpmf"),),
+)
 
 
-def cells_by_genes(cells: int, genes: int) -> Problem:
-    """About 85 % zeros, with a precision for each gene."""
-    mu = torch.exp(-2.8 + 1.5 * torch.randn(genes) + 0.5 * torch.randn(cells, genes))
-    return _by_mean(mu, log_uniform(0.3, 30, genes, torch.float32))
+def _cells_by_genes(case: Case) -> tuple[Tensor, Tensor]:
+    """About 85 % zeros, with a precision for each of up to 2000 genes."""
+    genes = replace(case, size=min(2000, case.size))
+    noise = torch.randn(case.size // genes.size, genes.size, dtype=case.dtype)
+    return torch.exp(-2.8 + 1.5 * genes.normal() + 0.5 * noise), genes.shape()
 
 
-def neg_binomial_2_log(size: int, dtype: torch.dtype) -> Problem:
-    n, mu, phi = neg_binomial_2(size, dtype).arguments
-    return Problem(
-        (n,),
-        (mu.detach().log(), phi),
-        functional.neg_binomial_2_log_lpmf,
-        lambda n, eta, phi: distributions.NegativeBinomial2(log_mu=eta, phi=phi).log_prob(n),
-        _torch_by_log_mean,
-        _jax_by_log_mean,
-        Stan("counts.cpp", "neg_binomial_2_log"),
-    )
+def _shape_and_rate(case: Case) -> tuple[Tensor, Tensor]:
+    shape = case.shape()
+    return shape, shape / _mean(case)
 
 
-def beta_binomial(size: int, dtype: torch.dtype) -> Problem:
-    alpha, beta = log_uniform(0.3, 30, size, dtype), log_uniform(0.3, 30, size, dtype)
-    trials = torch.randint(1, 200, (size,)).to(dtype)
-    return Problem(
-        (distributions.BetaBinomial(alpha, beta, trials).sample(), trials),
-        (alpha, beta),
-        functional.beta_binomial_lpmf,
-        lambda n, trials, a, b: distributions.BetaBinomial(a, b, trials).log_prob(n),
-        lambda n, trials, a, b: PYRO.BetaBinomial(a, b, trials).log_prob(n),
-        lambda n, trials, a, b: NUMPYRO.BetaBinomial(a, b, trials).log_prob(n),
-        Stan("counts.cpp", "beta_binomial"),
-    )
+NEG_BINOMIAL = Law(
+    "neg_binomial",
+    _shape_and_rate,
+    lambda ours, alpha, beta: ours.GammaPoisson(alpha, beta),
+    lambda alpha, beta: PYRO.GammaPoisson(alpha, beta),
+    lambda alpha, beta: NUMPYRO.GammaPoisson(alpha, beta),
+    lambda alpha, beta: SCIPY_STATS.nbinom(alpha, beta / (1 + beta)),
+    scipy_cdf=lambda n, alpha, beta: SCIPY_SPECIAL.betainc(alpha, n + 1, beta / (1 + beta)),
+    stan=(_stan("neg_binomial_lpmf"), _stan("neg_binomial_lcdf")),
+)
 
 
-def neg_binomial(size: int, dtype: torch.dtype) -> Problem:
-    n, mu, phi = (x.detach() for x in neg_binomial_2(size, dtype).arguments)
-    return Problem(
-        (n,),
-        (phi, phi / mu),
-        functional.neg_binomial_lpmf,
-        lambda n, a, b: distributions.GammaPoisson(a, b).log_prob(n),
-        lambda n, a, b: PYRO.GammaPoisson(a, b).log_prob(n),
-        lambda n, a, b: NUMPYRO.GammaPoisson(a, b).log_prob(n),
-        Stan("counts.cpp", "neg_binomial"),
-    )
+def _count_and_logits(case: Case) -> tuple[Tensor, Tensor]:
+    shape, rate = _shape_and_rate(case)
+    return shape, -rate.log()
 
 
-def neg_binomial_logits(size: int, dtype: torch.dtype) -> Problem:
-    n, mu, phi = (x.detach() for x in neg_binomial_2(size, dtype).arguments)
-    return Problem(
-        (n,),
-        (phi, (mu / phi).log()),
-        lambda n, r, logits: distributions.NegativeBinomial(r, logits=logits, validate_args=False).log_prob(
-            n
-        ),
-        lambda n, r, logits: distributions.NegativeBinomial(r, logits=logits).log_prob(n),
-        lambda n, r, logits: torch.distributions.NegativeBinomial(r, logits=logits).log_prob(n),
-        lambda n, r, logits: NUMPYRO.NegativeBinomialLogits(r, logits).log_prob(n),
-        reduces=False,
-    )
-
-
-def zero_inflated(size: int, dtype: torch.dtype) -> Problem:
-    _, mu, phi = neg_binomial_2(size, dtype).arguments
-    gate = torch.randn(size, dtype=dtype) - 1
-    return Problem(
-        (distributions.ZeroInflatedNegativeBinomial2(mu, phi, gate_logits=gate).sample(),),
-        (mu, phi, gate),
-        functional.zero_inflated_neg_binomial_2_lpmf,
-        lambda n, mu, phi, gate: distributions.ZeroInflatedNegativeBinomial2(
-            mu, phi, gate_logits=gate
-        ).log_prob(n),
-        _torch_zero_inflated,
-        lambda n, mu, phi, gate: NUMPYRO.ZeroInflatedNegativeBinomial2(mu, phi, gate_logits=gate).log_prob(n),
-    )
+NEG_BINOMIAL_LOGITS = Law(
+    "neg_binomial_logits",
+    _count_and_logits,
+    lambda ours, r, logits: ours.NegativeBinomial(r, logits=logits),
+    lambda r, logits: PYRO.NegativeBinomial(r, logits=logits),
+    lambda r, logits: NUMPYRO.NegativeBinomialLogits(r, logits),
+    lambda r, logits: SCIPY_STATS.nbinom(r, SCIPY_SPECIAL.expit(-logits)),
+)
 
 
 def _torch_zero_inflated(n: Tensor, mu: Tensor, phi: Tensor, gate: Tensor) -> Tensor:
     """The plain formula, which is quicker than Pyro's class."""
-    plain = _torch_by_log_mean(n, mu.log(), phi)
+    plain = _by_log_mean(mu.log(), phi).log_prob(n)
     return torch.where(n == 0, torch.logaddexp(gate, plain), plain) - torch.nn.functional.softplus(gate)
 
 
-def _lbeta(lgamma: Any, a: Any, b: Any) -> Any:
-    return lgamma(a) + lgamma(b) - lgamma(a + b)
+ZERO_INFLATED = Law(
+    "zero_inflated_neg_binomial_2",
+    lambda case: (_mean(case), case.shape(), case.normal() - 1),
+    lambda ours, mu, phi, gate: ours.ZeroInflatedNegativeBinomial2(mu, phi, gate_logits=gate),
+    lambda mu, phi, gate: PYRO.ZeroInflatedNegativeBinomial(phi, logits=(mu / phi).log(), gate_logits=gate),
+    lambda mu, phi, gate: NUMPYRO.ZeroInflatedNegativeBinomial2(mu, phi, gate_logits=gate),
+    torch_formula=_torch_zero_inflated,
+)
+
+BETA_BINOMIAL = Law(
+    "beta_binomial",
+    lambda case: (torch.randint(1, 200, case.own).to(case.dtype), case.shape(), case.shape()),
+    lambda ours, trials, a, b: ours.BetaBinomial(a, b, trials),
+    lambda trials, a, b: PYRO.BetaBinomial(a, b, trials),
+    lambda trials, a, b: NUMPYRO.BetaBinomial(a, b, trials),
+    lambda trials, a, b: SCIPY_STATS.betabinom(trials.astype(int), a, b),
+    greatest=lambda trials, a, b: trials,
+    stan=(_stan("beta_binomial_lpmf"), _stan("beta_binomial_lcdf")),
+    data=1,
+    tail_loop_size=100,
+)
 
 
-def beta_neg_binomial(size: int, dtype: torch.dtype) -> Problem:
-    def formula(lgamma: Any, n: Any, r: Any, a: Any, b: Any) -> Any:
-        return lgamma(n + r) - lgamma(n + 1) - lgamma(r) + _lbeta(lgamma, a + r, b + n) - _lbeta(lgamma, a, b)
+def _beta_neg_binomial(library: Any, n: Any, r: Any, a: Any, b: Any) -> Any:
+    ways = library.gammaln(n + r) - library.gammaln(n + 1) - library.gammaln(r)
+    return ways + log_beta(library, a + r, b + n) - log_beta(library, a, b)
 
-    r, alpha, beta = (log_uniform(low, 30, size, dtype) for low in (0.3, 3, 0.3))
-    return Problem(
-        (distributions.BetaNegativeBinomial(r, alpha, beta).sample(),),
-        (r, alpha, beta),
-        functional.beta_neg_binomial_lpmf,
-        lambda n, *parameters: distributions.BetaNegativeBinomial(*parameters).log_prob(n),
-        lambda *arguments: formula(torch.lgamma, *arguments),
-        lambda *arguments: formula(JAX.lax.lgamma, *arguments),
-        Stan("counts.cpp", "beta_neg_binomial"),
+
+BETA_NEG_BINOMIAL = Law(  # SciPy's takes only whole r
+    "beta_neg_binomial",
+    lambda case: (case.shape(), case.shape(3), case.shape()),
+    lambda ours, *given: ours.BetaNegativeBinomial(*given),
+    torch_formula=functools.partial(_beta_neg_binomial, torch.special),
+    jax_formula=functools.partial(_beta_neg_binomial, JAX_SPECIAL),
+    stan=(_stan("beta_neg_binomial_lpmf"),),
+)
+
+YULE_SIMON = Law(
+    "yule_simon",
+    lambda case: (case.shape(1.5, 10),),
+    lambda ours, alpha: ours.YuleSimon(alpha),
+    scipy=lambda alpha: SCIPY_STATS.yulesimon(alpha),
+    torch_formula=lambda n, alpha: alpha.log() + log_beta(torch.special, n, alpha + 1),
+    jax_formula=lambda n, alpha: JNP.log(alpha) + log_beta(JAX_SPECIAL, n, alpha + 1),
+    stan=(_stan("yule_simon_lpmf"),),
+    tail_loop_size=1000,
+)
+
+
+def _dirichlet_multinomial(categories: int) -> Law:
+    trials = 10 * categories
+
+    def stan_arrays(ns: Tensor, alpha: Tensor) -> tuple[Tensor, ...]:
+        return ns, alpha.expand_as(ns), ns.new_tensor(categories)
+
+    return Law(
+        "dirichlet_multinomial",
+        lambda case: (case.shape(0.3, 30, categories),),
+        lambda ours, alpha: ours.DirichletMultinomial(alpha, trials),
+        lambda alpha: PYRO.DirichletMultinomial(alpha, trials),
+        lambda alpha: NUMPYRO.DirichletMultinomial(alpha, trials),
+        stan=(_stan("dirichlet_multinomial_lpmf", stan_arrays),),
+        row=categories,
     )
 
 
-def yule_simon(size: int, dtype: torch.dtype) -> Problem:
-    alpha = log_uniform(1.5, 10, size, dtype)
-    return Problem(
-        (distributions.YuleSimon(alpha).sample(),),
-        (alpha,),
-        functional.yule_simon_lpmf,
-        lambda n, alpha: distributions.YuleSimon(alpha).log_prob(n),
-        lambda n, alpha: alpha.log() + _lbeta(torch.lgamma, n, alpha + 1),
-        lambda n, alpha: JNP.log(alpha) + _lbeta(JAX.lax.lgamma, n, alpha + 1),
-        Stan("counts.cpp", "yule_simon"),
-    )
+def regression_arguments(case: Case, columns: int = 20) -> tuple[Tensor, ...]:
+    """x, alpha, beta and phi. The layout is that of alpha and phi."""
+    x, beta = torch.randn(case.size, columns, dtype=case.dtype), torch.randn(columns, dtype=case.dtype)
+    return x, 1 + case.normal() / 10, beta / columns**0.5, case.shape(2, 3)
 
 
-def dirichlet_multinomial(rows: int, categories: int, dtype: torch.dtype) -> Problem:
-    alpha, trials = log_uniform(0.3, 30, (rows, categories), dtype), 10 * categories
-    return Problem(
-        (distributions.DirichletMultinomial(alpha, trials).sample(),),
-        (alpha,),
-        functional.dirichlet_multinomial_lpmf,
-        lambda ns, alpha: distributions.DirichletMultinomial(alpha, trials).log_prob(ns),
-        lambda ns, alpha: PYRO.DirichletMultinomial(alpha, trials).log_prob(ns),
-        lambda ns, alpha: NUMPYRO.DirichletMultinomial(alpha, trials).log_prob(ns),
-        Stan(
-            "counts.cpp",
-            "dirichlet_multinomial",
-            lambda ns, alpha: (ns, alpha, torch.tensor(float(categories)).double()),
-        ),
-    )
+def _stan_regression(y: Tensor, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+    return y, x.T, *parameters
 
 
-def glm(rows: int, columns: int, dtype: torch.dtype) -> Problem:
-    x, beta = torch.randn(rows, columns, dtype=dtype), torch.randn(columns, dtype=dtype) / columns**0.5
-    alpha, phi = torch.tensor(1.0, dtype=dtype), torch.tensor(2.5, dtype=dtype)
-    return Problem(
-        (distributions.NegativeBinomial2LogGLM(x, alpha, beta, phi).sample(), x),
-        (alpha, beta, phi),
-        functional.neg_binomial_2_log_glm_lpmf,
-        lambda y, *parameters: distributions.NegativeBinomial2LogGLM(*parameters).log_prob(y),
-        lambda y, x, alpha, beta, phi: _torch_by_log_mean(y, alpha + x @ beta, phi),
-        lambda y, x, alpha, beta, phi: _jax_by_log_mean(y, alpha + x @ beta, phi),
-        Stan("counts.cpp", "glm", lambda y, x, *parameters: (y, x.T, *parameters)),
-    )
+REGRESSION = Law(
+    "neg_binomial_2_log_glm",
+    regression_arguments,
+    lambda ours, *given: ours.NegativeBinomial2LogGLM(*given),
+    lambda x, alpha, beta, phi: _by_log_mean(alpha + x @ beta, phi),
+    lambda x, alpha, beta, phi: NUMPYRO.NegativeBinomial2(JNP.exp(alpha + x @ beta), phi),
+    stan=(_stan("neg_binomial_2_log_glm_lpmf", _stan_regression),),
+    data=1,
+    row=20,
+    layouts=("scalar",),
+)
 
 
-def workloads() -> Iterator[Workload]:
-    yield from at_sizes(neg_binomial_2, "10", "100", "1e5", "1e6", "1e7")
-    for family in (neg_binomial_2_log, beta_binomial):
-        yield from at_sizes(family, "100", "1e5", "1e7")
-    for family in (neg_binomial, neg_binomial_logits, zero_inflated, beta_neg_binomial, yule_simon):
-        yield from at_sizes(family, "100", "1e6")
-    for cells, genes in ((128, 2000), (1024, 5000)):
-        yield Workload(
-            f"cells x genes {cells}x{genes} float32", functools.partial(cells_by_genes, cells, genes)
-        )
-    for label, dtype in DTYPES.items():
-        for rows, categories in ((10, 10), (100_000, 10), (1000, 1000)):
-            build = functools.partial(dirichlet_multinomial, rows, categories, dtype)
-            yield Workload(f"dirichlet_multinomial {rows}x{categories} {label}", build, is_small=rows == 10)
-        yield Workload(f"glm 100x5 {label}", functools.partial(glm, 100, 5, dtype), is_small=True)
-        yield Workload(f"glm 1e5x20 {label}", functools.partial(glm, 100_000, 20, dtype))
+def entries() -> Iterator[Entry]:
+    for law in (
+        NEG_BINOMIAL_2,
+        NEG_BINOMIAL,
+        NEG_BINOMIAL_LOGITS,
+        ZERO_INFLATED,
+        BETA_BINOMIAL,
+        BETA_NEG_BINOMIAL,
+        YULE_SIMON,
+    ):
+        yield from law.entries()
+    yield NEG_BINOMIAL_2_LOG.density_entry()
+    sparse = replace(NEG_BINOMIAL_2, arguments=_cells_by_genes, layouts=("element",))
+    yield sparse.density_entry("cells x genes")
+    yield from REGRESSION.entries("K=20")
+    yield from _dirichlet_multinomial(10).entries("K=10")
+    yield _dirichlet_multinomial(1000).density_entry("K=1000")

@@ -2,12 +2,17 @@
 
 extern "C" {
 
-double student_t() {
+double student_t_lpdf() {
   return differentiate(
       stan::math::student_t_lpdf(reals[0], Parameter(reals[1]), Parameter(reals[2]), Parameter(reals[3])));
 }
 
-double multi_student_t() {
+double student_t_lcdf() {
+  return differentiate(
+      stan::math::student_t_lcdf(reals[0], Parameter(reals[1]), Parameter(reals[2]), Parameter(reals[3])));
+}
+
+double multi_student_t_cholesky_lpdf() {
   const int size = reals[2].size();
   static std::vector<Eigen::VectorXd> ys;
   ys.resize(reals[0].size() / size);

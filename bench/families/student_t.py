@@ -1,51 +1,67 @@
-"""Student's t densities."""
+"""Student's t distributions."""
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from torchstan import distributions, functional
+from ..law import Law
+from ..problem import JNP, NUMPYRO, PYRO, SCIPY_SPECIAL, SCIPY_STATS, Case, Entry, Stan
 
-from ..problem import DTYPES, NUMPYRO, PYRO, Problem, Stan, Workload, at_sizes, log_uniform
+_stan = functools.partial(Stan, "student_t.cpp")
+
+STUDENT_T = Law(
+    "student_t",
+    lambda case: (case.shape(1), case.normal(), case.log_uniform(0.3, 3)),
+    lambda ours, *given: ours.StudentT(*given),
+    lambda *given: PYRO.StudentT(*given),
+    lambda *given: NUMPYRO.StudentT(*given),
+    lambda *given: SCIPY_STATS.t(*given),
+    scipy_cdf=lambda y, nu, mu, sigma: SCIPY_SPECIAL.stdtr(nu, (y - mu) / sigma),
+    stan=(_stan("student_t_lpdf"), _stan("student_t_lcdf")),
+    density="student_t_lpdf",
+)
 
 
-def student_t(size: int, dtype: torch.dtype) -> Problem:
-    parameters = (
-        log_uniform(1, 30, size, dtype),
-        torch.randn(size, dtype=dtype),
-        log_uniform(0.3, 3, size, dtype),
+def _by_factor(size: int) -> Law:
+    def arguments(case: Case) -> tuple[Tensor, ...]:
+        factor = case.normal(size, size).tril(-1) / size + torch.eye(size, dtype=case.dtype)
+        return case.shape(4, 6), case.normal(size), factor
+
+    return Law(
+        "multi_student_t",
+        arguments,
+        lambda ours, *given: ours.MultivariateStudentT(*given),
+        lambda *given: PYRO.MultivariateStudentT(*given),
+        lambda *given: NUMPYRO.MultivariateStudentT(*given),
+        stan=(_stan("multi_student_t_cholesky_lpdf", lambda *given: given),),
+        density="multi_student_t_cholesky_lpdf",
+        row=size,
+        layouts=("scalar",),
     )
-    return Problem(
-        (distributions.StudentT(*parameters).sample(),),
-        parameters,
-        functional.student_t_lpdf,
-        lambda y, *parameters: distributions.StudentT(*parameters).log_prob(y),
-        lambda y, *parameters: torch.distributions.StudentT(*parameters).log_prob(y),
-        lambda y, *parameters: NUMPYRO.StudentT(*parameters).log_prob(y),
-        Stan("student_t.cpp", "student_t"),
+
+
+def _by_matrix(size: int) -> Law:
+    def arguments(case: Case) -> tuple[Tensor, ...]:
+        nu, mu, factor = _by_factor(size).arguments(case)
+        return nu, mu, factor @ factor.mT
+
+    return replace(
+        _by_factor(size),
+        arguments=arguments,
+        ours=lambda ours, nu, mu, matrix: ours.MultivariateStudentT(nu, mu, scale_matrix=matrix),
+        torch=lambda nu, mu, matrix: PYRO.MultivariateStudentT(nu, mu, torch.linalg.cholesky(matrix)),
+        numpyro=lambda nu, mu, matrix: NUMPYRO.MultivariateStudentT(nu, mu, JNP.linalg.cholesky(matrix)),
+        density="multi_student_t_lpdf",
     )
 
 
-def multi_student_t(rows: int, size: int, dtype: torch.dtype) -> Problem:
-    """All rows share the parameters."""
-    factor = torch.randn(size, size, dtype=dtype).tril(-1) / size + torch.eye(size, dtype=dtype)
-    parameters = torch.tensor(5.0, dtype=dtype), torch.randn(size, dtype=dtype), factor
-    return Problem(
-        (distributions.MultivariateStudentT(*parameters).sample((rows,)),),
-        parameters,
-        functional.multi_student_t_cholesky_lpdf,
-        lambda y, *parameters: distributions.MultivariateStudentT(*parameters).log_prob(y),
-        lambda y, *parameters: PYRO.MultivariateStudentT(*parameters).log_prob(y),
-        lambda y, *parameters: NUMPYRO.MultivariateStudentT(*parameters).log_prob(y),
-        Stan("student_t.cpp", "multi_student_t", lambda *arguments: arguments),
-        elements=rows,
-    )
-
-
-def workloads() -> Iterator[Workload]:
-    yield from at_sizes(student_t, "100", "1e6")
-    for rows, size in ((20, 5), (100_000, 6), (10_000, 50)):
-        for label, dtype in DTYPES.items():
-            build = functools.partial(multi_student_t, rows, size, dtype)
-            yield Workload(f"multi_student_t {rows}x{size} {label}", build, is_small=rows == 20)
+def entries() -> Iterator[Entry]:
+    yield from STUDENT_T.entries()
+    for size in (6, 50):
+        yield from _by_factor(size).entries(f"K={size}")
+        yield _by_matrix(size).density_entry(f"K={size}")
+    many = replace(_by_factor(6), stan=(), row=36, layouts=("element", "column"))
+    yield many.density_entry("K=6, many factors")
