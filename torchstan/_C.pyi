@@ -54,8 +54,8 @@ def evaluate_matrices(
 def matrix_parts(op: str) -> tuple[str, str]:
     """A letter for each input and each output of a row op. See ``Part`` in csrc/core/job.h."""
 
-def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    """The lower triangle of each element's Hessian in the real arguments, row by row."""
+def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype, wanted: int = ...) -> list[Tensor]:
+    """The lower triangle, row by row, of each element's Hessian in the reals with a bit in ``wanted``."""
 
 def chain_rule(
     gradient: Tensor,

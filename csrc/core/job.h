@@ -11,8 +11,8 @@
 namespace ts {
 
 constexpr int kMaxRank = 25;  // after dimensions are merged; torch's own kernels stop there too
-constexpr int kMaxInputs = 6;
-constexpr int kMaxOutputs = 15;
+constexpr int kMaxInputs = 10;
+constexpr int kMaxOutputs = 10;
 
 // An array laid over the job's shape. Strides count elements, and are 0 where it is broadcast.
 // An input without data is a constant. An output without data is not wanted; one with a stride of 0
@@ -68,11 +68,12 @@ struct Matrices {
 };
 
 // What to compute. The outputs of order 1 are the value and the partial in each real argument;
-// those of order 2 are the lower triangle of the Hessian, row by row.
+// those of order 2 are one column of the Hessian: the derivative of each partial in one real argument.
 struct Request {
   int order = 1;
   unsigned outputs = 0;  // a bit for each one that is wanted
   bool propto = false;
+  int column = 0;
 
   TS_INLINE bool wants(int output) const { return (outputs >> output) & 1; }
 };

@@ -30,7 +30,7 @@ struct Op {
   // eval() has loops. It is never run in float, and sees NaN for any lane that is not ordinary, so that such
   // a lane cannot hold its neighbours up.
   static constexpr bool kIsIterative = false;
-  static_assert(kInputs <= kMaxInputs && Reals * (Reals + 1) / 2 <= kMaxOutputs);
+  static_assert(kInputs <= kMaxInputs && Reals < kMaxOutputs);
 };
 
 // Each family's header ends with its table: `using Family = OpList<...>`.
@@ -43,7 +43,7 @@ bool for_each_op(OpList<Ops...>, const Visitor& visitor) {
 }
 
 template <class Op, int Order>
-constexpr int kOutputs = Order == 1 ? 1 + Op::kReals : Op::kReals * (Op::kReals + 1) / 2;
+constexpr int kOutputs = Order == 1 ? 1 + Op::kReals : Op::kReals;
 
 template <class T, int Size>
 struct Array {
@@ -165,20 +165,14 @@ TS_INLINE Array<T, kOutputs<Op, 1>> value_and_partials(const Array<T, Op::kInput
   return outputs;
 }
 
-// Entry (i, j) with i >= j is the derivative of partial i in argument j: one pass for each column.
 template <class Op, class T>
-TS_INLINE Array<T, kOutputs<Op, 2>> hessian(const Array<T, Op::kInputs>& x) {
-  Array<T, kOutputs<Op, 2>> outputs{};
-  TS_KEEP_LOOP
-  for (int j = 0; j < Op::kReals; ++j) {
-    Array<Dual<T>, Op::kInputs> seeded;
-    for (int i = 0; i < Op::kInputs; ++i) seeded[i] = {x[i], T(double(i == Op::kCounts + j))};
-    Partials<Dual<T>, Op::kReals> d(~0u << j, false);
-    Call<Op>::eval(seeded, Call<Op>::terms(seeded), d);
-    for (int i = 0; i < Op::kReals; ++i) {
-      if (i >= j) outputs[i * (i + 1) / 2 + j] = d[i].tangent;
-    }
-  }
+TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<T, Op::kInputs>& x, const Request& request) {
+  Array<Dual<T>, Op::kInputs> seeded;
+  for (int i = 0; i < Op::kInputs; ++i) seeded[i] = {x[i], T(double(i == Op::kCounts + request.column))};
+  Partials<Dual<T>, Op::kReals> d(request.outputs, false);
+  Call<Op>::eval(seeded, Call<Op>::terms(seeded), d);
+  Array<T, kOutputs<Op, 2>> outputs;
+  for (int i = 0; i < Op::kReals; ++i) outputs[i] = d[i].tangent;
   return outputs;
 }
 
@@ -187,7 +181,7 @@ TS_INLINE Array<T, kOutputs<Op, Order>> evaluate(const Array<T, Op::kInputs>& x,
   if constexpr (Order == 1) {
     return value_and_partials<Op>(x, Call<Op>::terms(x), request);
   } else {
-    return hessian<Op>(x);
+    return hessian_column<Op>(x, request);
   }
 }
 

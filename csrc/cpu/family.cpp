@@ -61,7 +61,7 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
     if constexpr (Order == 1) {
       results = value_and_partials<Op>(x, terms[start / kWidth], request);
     } else {
-      results = hessian<Op>(x);
+      results = hessian_column<Op>(x, request);
     }
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
       if (!request.wants(k)) continue;

@@ -44,7 +44,7 @@ inline std::vector<View> run_row_op(std::string_view op, const std::vector<View>
   for (size_t k = 0; k < inputs.size(); ++k) {
     const View& input = inputs[k];
     const char part = parts.inputs[k];
-    if (!input.tensor && (part == Part::kScalar || (parts.optional >> k) & 1)) {
+    if (part == Part::kScalar || (!input.tensor && (parts.optional >> k) & 1)) {
       batches.push_back(input);
       continue;
     }

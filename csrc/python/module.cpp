@@ -114,14 +114,23 @@ std::pair<std::string_view, std::string_view> matrix_parts(std::string_view op) 
   return {parts.inputs, parts.outputs};
 }
 
-py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype) {
+py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype, unsigned wanted) {
   const Launcher launcher(op, views_of(arguments));
   const int reals = launcher.signature().reals;
   if (reals == 0) throw py::value_error("the op has no real argument");
-  std::vector<View> outputs(reals * (reals + 1) / 2);
-  for (View& output : outputs) output = launcher.allocate(floating_dtype(dtype));
-  launcher.run(outputs, {2}, false);
-  return tensors_of(outputs);
+  std::vector<View> triangle(reals * (reals + 1) / 2);
+  for (int j = 0; j < reals; ++j) {
+    if (!((wanted >> j) & 1)) continue;
+    std::vector<View> column(reals);
+    for (int i = j; i < reals; ++i) {
+      if (!((wanted >> i) & 1)) continue;
+      column[i] = triangle[i * (i + 1) / 2 + j] = launcher.allocate(floating_dtype(dtype));
+    }
+    Request request{2};
+    request.column = j;
+    launcher.run(column, request, false);
+  }
+  return tensors_of(triangle);
 }
 
 bool is_all_ones(const View& view) {
@@ -183,7 +192,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("count_totals", count_totals);
   module.def("evaluate_matrices", evaluate_matrices);
   module.def("matrix_parts", matrix_parts);
-  module.def("hessian", hessian);
+  module.def("hessian", hessian, py::arg(), py::arg(), py::arg(), py::arg("wanted") = ~0u);
   module.def("chain_rule", chain_rule);
   module.def("is_valid", is_valid);
 }
