@@ -82,6 +82,49 @@ def test_log_survival_where_the_mean_underflows():
     assert torch.autograd.grad(log_survival, log_mu)[0].item() == pytest.approx(3, rel=1e-14)
 
 
+@pytest.mark.parametrize("log_mu", [720.0, 3900.0, 1e7, 1e300])
+@pytest.mark.parametrize("phi", [1e-9, 2.5])
+@pytest.mark.parametrize("form", ["log_mu", "logits", "inflated"])
+def test_tails_where_the_mean_overflows(form, log_mu, phi, device):
+    """With x = phi / (mu + phi) tiny, P(X <= n) is x^phi times C(n + phi, n)."""
+    eta, shape = leaves = [doubles(x).to(device).requires_grad_() for x in (log_mu, phi)]
+    law = {
+        "log_mu": d.NegativeBinomial2(log_mu=eta, phi=shape),
+        "logits": d.NegativeBinomial(shape, logits=eta - shape.log()),
+        "inflated": d.ZeroInflatedNegativeBinomial2(log_mu=eta, phi=shape, gate_logits=-math.inf),
+    }[form]
+    expected = shape * (shape.log() - eta) + shape.log1p() + (shape / 2).log1p()
+    n = doubles(2).to(device)
+    got = law.log_cdf(n)
+    results = [(x, *torch.autograd.grad(x, leaves, retain_graph=True)) for x in (got, expected)]
+    torch.testing.assert_close(*results, rtol=1e-12, atol=0)
+    torch.testing.assert_close(law.cdf(n), expected.exp(), rtol=1e-12, atol=0)
+    torch.testing.assert_close(law.log_survival(n), (-expected.expm1()).log(), rtol=1e-9, atol=1e-15)
+
+
+def test_tails_of_a_huge_total_count_and_of_a_huge_poisson_mean():
+    zero = doubles(0)
+    assert d.NegativeBinomial(doubles(1e305), 1 - 2.0**-40).log_cdf(zero).item() == pytest.approx(
+        -40 * math.log(2) * 1e305, rel=1e-13
+    )
+    poisson = d.NegativeBinomial2(log_mu=doubles(800, 1e9), phi=math.inf)
+    assert (poisson.cdf(zero).tolist(), poisson.log_survival(zero).tolist()) == ([0, 0], [0, 0])
+
+
+@pytest.mark.parametrize(
+    "law", [d.BetaBinomial(1.3, 2.0, 10), d.NegativeBinomial2(5.0, 2.0), d.GammaPoisson(2.0, 0.3)], ids=repr
+)
+def test_float64_values_beside_python_numbers_stay_float64(law):
+    n = torch.arange(10, dtype=torch.float64)
+    torch.testing.assert_close(law.cdf(n), law.log_prob(n).exp().cumsum(0), rtol=1e-14, atol=0)
+    torch.testing.assert_close(law.icdf(law.cdf(n)), n, rtol=0, atol=0)
+
+
+def test_a_float64_probability_keeps_its_digits_beside_float32_parameters():
+    geometric = d.NegativeBinomial(torch.tensor(1.0), 0.5)
+    assert geometric.icdf(1 - 1.5 * doubles(2.0**-41)).item() == 40
+
+
 @every_count
 def test_tails_and_quantiles_under_vmap(build):
     def use(x):

@@ -103,3 +103,46 @@ def test_negative_binomials_of_any_means(log_mu, other, phi):
         exact = mu * mpmath.log(mu / nu) - (mu + phi) * mpmath.log((mu + phi) / (nu + phi))
     p, q = (NegativeBinomial2(log_mu=torch.tensor(x, dtype=torch.float64), phi=phi) for x in (log_mu, other))
     assert kl_divergence(p, q).item() == pytest.approx(float(exact), rel=1e-11)
+
+
+def leaves(device, *values):
+    return [torch.tensor(x, dtype=torch.float64, device=device, requires_grad=True) for x in values]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        (0.0, 2.0, [-math.inf, 0.6, math.log(5 / 3) - 0.4]),  # phi log(1 + mu' / phi), and mu log mu
+        (0.0, 0.0, [math.inf, 1, 0]),
+        (2.0, 0.0, [0, 0, 0]),
+    ],
+)
+def test_gradients_at_a_mean_of_zero(ours, theirs, expected, device):
+    mu, other, phi = inputs = leaves(device, ours, theirs, 3.0)
+    divergence = kl_divergence(NegativeBinomial2(mu, phi), NegativeBinomial2(other, phi))
+    masked = torch.autograd.grad(divergence, inputs, torch.zeros_like(divergence), retain_graph=True)
+    assert [g.item() for g in masked] == [0, 0, 0]
+    assert [g.item() for g in torch.autograd.grad(divergence, inputs)] == pytest.approx(expected)
+
+
+def test_gradients_of_the_other_point_masses(device):
+    def gradients(build, *values):
+        ours, theirs, shape = inputs = leaves(device, *values)
+        return [
+            g.item()
+            for g in torch.autograd.grad(kl_divergence(build(ours, shape), build(theirs, shape)), inputs)
+        ]
+
+    def by_probs(probs, shape):
+        return NegativeBinomial(shape, probs)
+
+    assert gradients(by_probs, 0.0, 0.5, 3.0) == pytest.approx([-math.inf, 6, math.log(2)])
+    geometric = math.log(0.75 / 0.5) + math.log(0.25 / 0.5) / 3
+    assert gradients(by_probs, 0.25, 0.5, 0.0) == pytest.approx([0, 0, geometric])
+    assert gradients(
+        lambda x, phi: NegativeBinomial2(log_mu=x, phi=phi), -math.inf, 0.0, 1.0
+    ) == pytest.approx([0, 0.5, math.log(2) - 0.5])
+    assert gradients(lambda rate, shape: GammaPoisson(shape, rate), math.inf, 1.0, 3.0) == pytest.approx(
+        [0, -1.5, math.log(2)]
+    )
+    assert gradients(NegativeBinomial2, 2.0, 5.0, math.inf) == pytest.approx([math.log(0.4), 0.6, 0])

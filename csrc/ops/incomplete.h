@@ -5,6 +5,7 @@
 #include "math/incomplete_beta.h"
 #include "math/neg_binomial.h"
 #include "math/student_t.h"
+#include "ops/neg_binomial.h"
 
 namespace ts::incomplete {
 
@@ -151,13 +152,49 @@ struct NegBinomial2 : TailOp<NegBinomial2, 1, 2> {
   }
 
   template <int K, class T>
-  TS_INLINE static Tail<T, 2> tail(T n, T mu, T phi) {
+  TS_OUTLINE static Tail<T, 2> tail(T n, T mu, T phi) {
     using J = Jet<T, K>;
     const J a = J::variable(phi, 0), b(floor(n) + T(1));
     const NegBinomialMass<T> mass = neg_binomial_mass(b.value, mu, Factorial<T>(phi), K > 0);
     const BetaTail<T, K> tail =
         beta_tail(BetaPoint<T, K>::at_fixed_mean(a, b, mu), a.chain(mass.log_mass, mass.partial_phi), b);
     return {tail.log.value, tail.is_upper, {-tail.partial_log_odds() / mu, tail.log[0]}};
+  }
+};
+
+// NegBinomial2 with the mean scale e^eta, which may be beyond a double's range. The classes use it for a log
+// mean, with a scale of 1, and for log odds, with a scale of phi.
+struct NegBinomial2Scaled : TailOp<NegBinomial2Scaled, 1, 3> {
+  static constexpr const char* kName = "neg_binomial_2_scaled_tails";
+  static constexpr int kDirections = NegBinomial2::kDirections;
+
+  TS_INLINE static bool is_valid(double n, double scale, double eta, double phi) {
+    return NegBinomial2::is_valid(n, scale, phi) && eta < kInfinity;
+  }
+
+  template <class T>
+  TS_INLINE static auto is_ordinary(T n, T scale, T eta, T phi) {
+    return magnitude(eta) < T(200) && NegBinomial2::is_ordinary(n, scale * exp(eta), phi);
+  }
+
+  template <class T>
+  TS_INLINE static bool edge(T n, T scale, T eta, T phi, EmptyTail<T, 3>& empty) {
+    const T power = exp(eta), mu = scale * power;
+    EmptyTail<T, 2> plain;
+    const bool is_edge = NegBinomial2::edge(n, mu, phi, plain);
+    empty.is_upper = plain.is_upper, empty.value = plain.value;
+    empty.partials[0] = plain.partials[0] * power, empty.partials[1] = plain.partials[0] * mu;
+    return is_edge;
+  }
+
+  template <int K, class T>
+  TS_INLINE static Tail<T, 3> tail(T n, T scale, T eta, T phi) {
+    const neg_binomial::LinearTails<T> far(floor(n) + T(1), eta, phi);
+    const T mu = scale * far.power;
+    const Tail<T, 2> plain = NegBinomial2::tail<K>(n, mu, phi);
+    const T in_eta = plain.partials[0] * mu;
+    return {
+        far.value(plain.log), plain.is_upper, {in_eta / scale, in_eta, far.partial_phi(plain.partials[1])}};
   }
 };
 
@@ -231,6 +268,6 @@ struct YuleSimon : TailOp<YuleSimon, 1, 1> {
   }
 };
 
-using Family = OpList<Gamma, Beta, NegBinomial, NegBinomial2, StudentT, YuleSimon>;
+using Family = OpList<Gamma, Beta, NegBinomial, NegBinomial2, NegBinomial2Scaled, StudentT, YuleSimon>;
 
 }  // namespace ts::incomplete

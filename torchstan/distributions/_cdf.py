@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,12 +12,14 @@ from torch.nn.functional import logsigmoid
 
 from .. import functional
 from .._engine import Argument
-from .._engine.arguments import broadcast_shape
+from .._engine.arguments import broadcast_shape, promoted_dtype
 from .._engine.masking import can_look_at
 from .._engine.modes import is_all_true
 from .._engine.tails import CDF, COMPLEMENT, LOG_CDF, LOG_COMPLEMENT, TailKernel
-from ..functional import cdfs
 from ._base import KernelDistribution
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _LARGEST = sys.float_info.max
 # Each is enough for any double: to square 4 past the largest, to halve 10 bits of exponent and 53 of
@@ -79,14 +83,28 @@ class Count(Univariate):
     def _greatest(self) -> Tensor | float:
         return math.inf
 
+    def _dtype_with(self, value: Tensor) -> torch.dtype:
+        """That of ``log_prob(value)``."""
+        counts = [x for name, x in self._given.items() if self._rules[name].is_discrete]
+        reals = [x for name, x in self._given.items() if not self._rules[name].is_discrete]
+        return promoted_dtype([value, *counts, *reals], 1 + len(counts))
+
+    def _in_double(self, **changes: Tensor) -> "Self":
+        """An unvalidated copy with float64 parameters."""
+        wide = self.expand(self.batch_shape)
+        wide._given = {name: self._double(name) for name in self._given} | changes
+        wide._validate_args, wide._template = False, None
+        return wide
+
     def _quantile(self, p: Tensor) -> Tensor:
         """Searches the cdf as ``cdf`` rounds it, so that ``icdf(cdf(n))`` is n wherever the cdf rises."""
-        dtype, p = self._options()["dtype"], p.detach().double()
+        dtype = torch.promote_types(self._dtype_with(p), p.dtype)
+        wide, p = self._in_double(), p.detach().double()
         below = torch.full_like(p, self._least - 1)  # the answer is in (below, above]
         above = torch.full_like(p, 4)
 
         def cdf(n: Tensor) -> Tensor:
-            return self._tail(CDF, n).detach().to(dtype)
+            return wide._tail(CDF, n).detach().to(dtype)
 
         def is_over(unsettled: Tensor) -> bool:
             return can_look_at(unsettled) and not unsettled.any()
@@ -111,23 +129,23 @@ class Count(Univariate):
                 is_unknown = is_unknown | reached.isnan()
                 below = torch.where(is_open & (reached < p), middle, below)
                 above = torch.where(is_open & (reached >= p), middle, above)
-            is_point_mass = self._tail(LOG_COMPLEMENT, torch.full_like(p, self._least)) == -math.inf
+            is_point_mass = wide._tail(LOG_COMPLEMENT, torch.full_like(p, self._least)) == -math.inf
             end = torch.where(is_point_mass, self._least, torch.zeros_like(p) + self._greatest())
             return torch.where(is_unknown, math.nan, torch.where((p == 1) | is_beyond, end, above)).to(dtype)
 
 
-def with_extra_zeros(form: int, value: Tensor, gate_logits: Tensor, *parameters: Tensor) -> Tensor:
-    """A tail of the law that is 0 with the chance ``sigmoid(gate_logits)``, and else ``neg_binomial_2``."""
+def with_extra_zeros(form: int, value: Tensor, gate_logits: Tensor, tail: Callable[[int], Tensor]) -> Tensor:
+    """A tail of the law that is 0 with the chance ``sigmoid(gate_logits)``, and else has ``tail(form)``."""
     gate_logits = torch.where(value < 0, -math.inf, gate_logits)
     if form == LOG_COMPLEMENT:
-        return logsigmoid(-gate_logits) + functional.neg_binomial_2_lccdf(value, *parameters)
-    survival = gate_logits.neg().sigmoid() * cdfs.NEG_BINOMIAL_2(COMPLEMENT, value, *parameters)
+        return logsigmoid(-gate_logits) + tail(LOG_COMPLEMENT)
+    survival = gate_logits.neg().sigmoid() * tail(COMPLEMENT)
     is_likely = survival < 0.5
     if form == CDF:
-        counted = gate_logits.neg().sigmoid() * functional.neg_binomial_2_cdf(value, *parameters)
+        counted = gate_logits.neg().sigmoid() * tail(CDF)
         return torch.where(is_likely, 1 - survival, gate_logits.sigmoid() + counted)
     # Each branch gets harmless arguments where it is not used, which keeps NaN out of the gradients.
-    plain, has_gate = functional.neg_binomial_2_lcdf(value, *parameters), gate_logits != -math.inf
+    plain, has_gate = tail(LOG_CDF), gate_logits != -math.inf
     gate = torch.where(has_gate, gate_logits, 0)
     gap = gate - torch.where(has_gate, plain, 0)
     mixed = torch.where(gap > 0, gate - logsigmoid(gap), plain - logsigmoid(-gap)) + logsigmoid(-gate)

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal, Normal, register_kl
 from torch.nn.functional import logsigmoid
 
-from ..functional import neg_binomial_2_log_lpmf
+from .._engine.masking import finite_part
+from ..special import gamma_p
 from ._base import where_above
 from .beta_binomial import BetaBinomial
 from .neg_binomial import MeanAndPrecision
@@ -24,6 +25,19 @@ def _log_mixture_over_weight(log_weight: Tensor, log_rest: Tensor, shift: Tensor
     return torch.where(is_tiny, growth * (1 - x / 2 + x * x / 3), logarithm / torch.where(is_tiny, 1, weight))
 
 
+def _factor_of_mean(law: MeanAndPrecision) -> str | None:
+    """The parameter, if any, that is 0 where the mean is."""
+    return next((name for name in ("mu", "probs") if name in law._given), None)
+
+
+def _safe_log_mean(law: MeanAndPrecision) -> tuple[Tensor, Tensor]:
+    """The log mean with 0 for -inf, and where that is."""
+    is_zero = law._log_mean() == -math.inf
+    if name := _factor_of_mean(law):
+        law = law._in_double(**{name: torch.where(is_zero, 0.5, law._double(name))})
+    return torch.where(is_zero, 0, law._log_mean()), is_zero
+
+
 @register_kl(MeanAndPrecision, MeanAndPrecision)
 def _between_negative_binomials(p: MeanAndPrecision, q: MeanAndPrecision) -> Tensor:
     """phi log(p / p') + mu log(q / q'), where the two share phi and p = 1 - q = phi / (mu + phi)."""
@@ -35,17 +49,24 @@ def _between_negative_binomials(p: MeanAndPrecision, q: MeanAndPrecision) -> Ten
             "the divergence of two negative binomials has a closed form only where they share their shape or "
             "precision; if that needs a gradient, give both the same tensor"
         )
-    log_mean, other_log_mean = p._log_mean(), q._log_mean()
-    # The stand-ins keep the cases that the last line settles out of the gradients.
-    is_point, misses = log_mean == -math.inf, other_log_mean == -math.inf
-    ours, theirs = (torch.where(is_point | misses, 0, x) for x in (log_mean, other_log_mean))
-    phi = torch.where(phi == 0, 1, phi)
-    log_p, log_q = logsigmoid(phi.log() - ours), logsigmoid(ours - phi.log())
+    # The stand-ins keep the cases that the last lines settle out of the gradients.
+    is_empty = phi == 0
+    p_wide, q_wide = (x._in_double(**{x._precision_name: torch.where(is_empty, 1, phi)}) for x in (p, q))
+    (ours, is_point), (theirs, misses) = _safe_log_mean(p_wide), _safe_log_mean(q_wide)
+    log_phi = p_wide._precision().log()
+    log_p, log_q = logsigmoid(log_phi - ours), logsigmoid(ours - log_phi)
     rates = _log_mixture_over_weight(log_q, log_p, theirs - ours) + _log_mixture_over_weight(
         log_p, log_q, ours - theirs
     )
-    from_zero = -neg_binomial_2_log_lpmf(0, other_log_mean, phi)
+    from_zero = -q_wide.log_prob(phi.new_zeros(()))
+    if name := _factor_of_mean(p):
+        # Near 0 the divergence has a term mu log mu. gamma_p lends its value there, 0, and its slope, which
+        # is infinite unless masked.
+        steep = gamma_p(0.5, torch.where(is_point, p._double(name), 0))
+        from_zero = from_zero + torch.where(misses, steep, -steep)
     divergence = torch.where(is_point, from_zero, torch.where(misses, math.inf, (ours + log_p).exp() * rates))
+    # At fixed odds it is proportional to total_count, for which 1 stood in.
+    divergence = torch.where(is_empty, phi * torch.where(is_empty, finite_part(divergence), 0), divergence)
     return p._rounded(divergence).expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape))
 
 

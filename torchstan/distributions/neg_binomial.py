@@ -10,8 +10,8 @@ from torch.distributions import constraints
 from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
-from .._engine.masking import can_look_at
 from .._engine.regression import linear_predictor, product_shape
+from .._engine.tails import TailKernel
 from ..functional import cdfs
 from ._base import one_of, parameter
 from ._cdf import Count, with_extra_zeros
@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 _sampler = Kernel("neg_binomial_2_log_rng", "key", "log_mu", "phi")
+_scaled_tails = TailKernel("neg_binomial_2_scaled_tails", "value", "mu", "log_mu", "phi")
 _by_probs = Kernel("neg_binomial_probs_lpmf", "value", "total_count", "probs")
 _by_logits = Kernel("neg_binomial_logits_lpmf", "value", "total_count", "logits")
 _zero_inflated_by_log_mean = Kernel(
@@ -55,16 +56,10 @@ class _GammaMixture(Count):
         return torch.where(self._precision() > 1, (self._mean() * (1 - 1 / self._precision())).floor(), 0)
 
     def _tail(self, form: int, value: Tensor) -> Tensor:
-        return self._rounded(cdfs.NEG_BINOMIAL_2(form, value, self._mean(), self._precision()))
+        return self._double_tail(form, value).to(self._dtype_with(value))
 
-    def log_survival(self, value: Tensor) -> Tensor:
-        # Where the mean underflows the tail is its first mass to rounding, and that comes from the log mean.
-        tail, value = super().log_survival(value), value.double()
-        is_faint = (self._mean() < 1e-300) & (self._odds() < 1e-20) & (value >= 0) & (value < math.inf)
-        if can_look_at(is_faint) and not is_faint.any():
-            return tail
-        first_mass = self.log_prob(torch.where(is_faint, value.floor() + 1, 0))
-        return torch.where(is_faint, self._rounded(first_mass), tail)
+    def _double_tail(self, form: int, value: Tensor) -> Tensor:
+        return _scaled_tails(form, value, 1.0, self._log_mean(), self._precision())
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(self._draw(_sampler, sample_shape, self._log_mean(), self._precision()))
@@ -107,6 +102,11 @@ class _ByMean(_GammaMixture):
 
     def _mean(self) -> Tensor:
         return self._double("mu") if "mu" in self._given else super()._mean()
+
+    def _double_tail(self, form: int, value: Tensor) -> Tensor:
+        if "mu" in self._given:
+            return cdfs.NEG_BINOMIAL_2(form, value, self._mean(), self._precision())
+        return super()._double_tail(form, value)
 
 
 class NegativeBinomial2(_ByMean, MeanAndPrecision):
@@ -163,10 +163,9 @@ class ZeroInflatedNegativeBinomial2(_ByMean):
         )
         return lpmf(self._outcome(value), *self._given.values())
 
-    def _tail(self, form: int, value: Tensor) -> Tensor:
-        return self._rounded(
-            with_extra_zeros(form, value, self._double("gate_logits"), self._mean(), self._precision())
-        )
+    def _double_tail(self, form: int, value: Tensor) -> Tensor:
+        plain = super()._double_tail
+        return with_extra_zeros(form, value, self._double("gate_logits"), lambda own: plain(own, value))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         counts = super().sample(sample_shape)
@@ -220,8 +219,8 @@ class GammaPoisson(MeanAndPrecision):
     def log_prob(self, value: Tensor) -> Tensor:
         return functional.neg_binomial_lpmf(self._outcome(value), *self._given.values())
 
-    def _tail(self, form: int, value: Tensor) -> Tensor:
-        return self._rounded(cdfs.NEG_BINOMIAL(form, value, *self._doubles()))
+    def _double_tail(self, form: int, value: Tensor) -> Tensor:
+        return cdfs.NEG_BINOMIAL(form, value, *self._doubles())
 
 
 class NegativeBinomial(MeanAndPrecision):
@@ -272,15 +271,21 @@ class NegativeBinomial(MeanAndPrecision):
         return self._precision().log() + self._logits()
 
     def _mean(self) -> Tensor:
-        return self._precision() * self._odds()
+        count = self._precision()
+        return count * torch.where((count == 0) & self._odds().isinf(), 0, self._odds())
 
-    def _tail(self, form: int, value: Tensor) -> Tensor:
+    def _double_tail(self, form: int, value: Tensor) -> Tensor:
         # A total_count of 0 is the point mass at 0. The root makes the gradient in it there infinite or NaN,
         # where the stand-in precision would give a finite wrong one.
-        is_empty = self._precision() == 0
-        precision = torch.where(is_empty, 1, self._precision())
-        mean = torch.where(is_empty, torch.where(is_empty, self._precision(), 1).sqrt(), self._mean())
-        return self._rounded(cdfs.NEG_BINOMIAL_2(form, value, mean, precision))
+        count = self._precision()
+        is_empty = count == 0
+        scale = torch.where(is_empty, torch.where(is_empty, count, 1).sqrt(), count)
+        precision = torch.where(is_empty, 1, count)
+        if "logits" in self._given:
+            return _scaled_tails(form, value, scale, self._logits(), precision)
+        # The odds are below e^37. A huge count lends them that much, so that the product stays in range.
+        loan = torch.where(count > 1e290, 37, torch.zeros_like(count))
+        return _scaled_tails(form, value, scale / loan.exp() * self._odds(), loan, precision)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (_by_probs if "probs" in self._given else _by_logits)(
