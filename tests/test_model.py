@@ -178,10 +178,74 @@ def test_a_density_in_float32():
     )
 
 
-def test_many_parameters_go_without_a_hessian():
-    centre = torch.linspace(-3, 3, 5000, dtype=torch.float64)
-    mode = Model(lambda x: -(x - centre).cosh().sum(), {"x": (REAL, (5000,))}).optimize(seed=0)
-    torch.testing.assert_close(mode.values["x"], centre, rtol=0, atol=1e-5)
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_data_under_a_float64_prior(seed):
+    """Scalar parameters take the data's dtype, and the prior then hides that the sum is that coarse."""
+    data = torch.randn(10_000) * 2 + 5
+    model = Model(lambda mu, s: Normal(mu, s).log_prob(data).sum() - s.log(), {"mu": REAL, "s": POSITIVE})
+    fit = model.laplace(100, seed=seed)
+    assert [x.item() for x in fit.mode.values.values()] == pytest.approx(
+        [data.mean().item(), data.std(correction=0).item()], rel=1e-4
+    )
+    assert fit.covariance[0, 0].item() == pytest.approx(data.var().item() / len(data), rel=1e-3)
+
+
+MANY = 2500  # too many for a dense Hessian
+
+
+@pytest.mark.parametrize("spread", [0, 4])
+def test_many_correlated_parameters_of_any_scales(spread):
+    scales = torch.logspace(-spread, spread, MANY, dtype=torch.float64)[torch.randperm(MANY)]
+    centre = torch.linspace(-3, 3, MANY, dtype=torch.float64)
+
+    def log_density(x):
+        z = x / scales - centre
+        return -z.square().add(1).sqrt().sum() - 10 * z.diff().square().sum() - z.square().sum()
+
+    mode = Model(log_density, {"x": (REAL, (MANY,))}).optimize(seed=0, max_iterations=100)
+    torch.testing.assert_close(mode.values["x"] / scales, centre, rtol=0, atol=1e-9)
+
+
+def test_among_many_parameters_a_saddle_is_left_and_a_boundary_named():
+    many = {"x": (REAL, (MANY,))}
+    saddle = Model(lambda x, b: -x.square().sum() - (b * b - 4) ** 2, many | {"b": REAL})
+    assert saddle.optimize(init={"b": 0.0}, seed=0).values["b"].abs().item() == pytest.approx(2)
+    with pytest.raises(RuntimeError, match="boundary or at infinity, along b"):
+        Model(lambda x, b: -(x - 1).cosh().sum() - b, many | {"b": POSITIVE}).optimize(seed=0)
+
+
+def test_optimize_needs_no_second_derivatives():
+    points = torch.tensor([[0.0, 1.0], [4.0, 3.0], [2.0, 8.0]], dtype=torch.float64)
+    model = Model(lambda x: -torch.cdist(x, points).square().sum(), {"x": (REAL, (1, 2))})
+    torch.testing.assert_close(model.optimize(seed=0).values["x"][0], points.mean(0), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_a_bound_that_is_another_parameter(branches):
+    """top is Gamma(5, 1) and each z is uniform below it, so E z = 5 / 2."""
+
+    def below_top(earlier):
+        return constraints.interval(0.0, earlier["top"] if not branches or earlier["top"] > 0 else 1.0)
+
+    model = Model(lambda top, z: 2 * top.log() - top, {"top": POSITIVE, "z": (below_top, (2,))})
+    u = torch.randn(2, 4, 3, dtype=torch.float64)
+    torch.testing.assert_close(model.constrain(u)["z"], u[..., :1].exp() * u[..., 1:].sigmoid())
+    torch.testing.assert_close(model.unconstrain(model.constrain(u)), u)
+    assert model.optimize(True, {"top": 2.0}).values["z"].tolist() == pytest.approx([2.5, 2.5])
+    assert model.laplace(1000, seed=0).log_evidence == pytest.approx(math.lgamma(5), abs=0.08)
+
+
+def test_bounds_that_have_crossed_give_no_value():
+    model = Model(lambda a, z: z, {"a": REAL, "z": lambda earlier: constraints.interval(earlier["a"], 1.0)})
+    assert model.log_prob(torch.tensor([2.0, 0.0])).isnan()
+
+
+def test_a_covariance_matrix():
+    scale = torch.tensor([[2.0, 0.5], [0.5, 1.0]], dtype=torch.float64)
+    law = torch.distributions.Wishart(torch.tensor(30.0).double(), scale)
+    model = Model(lambda S: law.log_prob(S), {"S": (constraints.positive_definite, (2, 2))})
+    torch.testing.assert_close(model.optimize(seed=0).values["S"], 27 * scale)
+    assert model.laplace(1000, seed=0).log_evidence == pytest.approx(0, abs=0.03)
 
 
 def test_init_picks_the_mode_and_a_saddle_is_left():

@@ -63,15 +63,6 @@ def test_the_plot_has_each_marginal_and_the_weights(fit):
     assert [axes.get_xlabel() for axes in fit.plot().axes] == ["theta", "weight over the mean weight"]
 
 
-@pytest.mark.parametrize(
-    ("method", "module", "extra"), [("plot", "matplotlib.pyplot", "plot"), ("to_arviz", "arviz", "arviz")]
-)
-def test_a_missing_extra_is_named(fit, method, module, extra, monkeypatch):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ModuleNotFoundError, match=rf"\[{extra}\]"):
-        getattr(fit, method)()
-
-
 def test_the_jacobian_example(tmp_path, capsys):
     pytest.importorskip("matplotlib").use("agg")
     runpy.run_path(str(ROOT / "examples/jacobian.py"))["main"](tmp_path / "picture.png")
@@ -117,10 +108,6 @@ def test_pyro_models_that_have_no_fixed_continuous_density_are_refused():
 
     for model, message in [
         (lambda: pyro.sample("z", laws.Bernoulli(0.5)), "site z is discrete"),
-        (
-            lambda: pyro.sample("z", laws.Uniform(0.0, pyro.sample("top", laws.Exponential(1.0)))),
-            "support of z depends",
-        ),
         (subsampled, "plate rows draws a subsample"),
         (
             lambda: pyro.sample(
@@ -131,6 +118,32 @@ def test_pyro_models_that_have_no_fixed_continuous_density_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             Model.from_pyro(model)
+
+
+def test_a_pyro_support_that_depends_on_another_site():
+    pyro = pytest.importorskip("pyro")
+
+    def model():
+        top = pyro.sample("top", pyro.distributions.Gamma(5.0, 1.0))
+        with pyro.plate("rows", 2):
+            pyro.sample("z", pyro.distributions.Uniform(0.0, top))
+
+    fit = Model.from_pyro(model).laplace(seed=0)
+    assert (fit.draws["z"] < fit.draws["top"][:, None]).all()
+    assert (fit.weights @ fit.draws["z"]).tolist() == pytest.approx([2.5, 2.5], abs=0.15)
+    assert fit.log_evidence == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize("side", [-1, 1], ids=["comes", "goes"])
+def test_a_pyro_site_that_is_not_always_there_is_refused(side):
+    pyro = pytest.importorskip("pyro")
+
+    def model():
+        if side * (pyro.sample("x", pyro.distributions.Normal(3.0, 1.0)) - 1) < 0:
+            pyro.sample("extra", pyro.distributions.Normal(0.0, 1.0))
+
+    with pytest.raises(ValueError, match="site extra comes and goes"):
+        Model.from_pyro(model).optimize(seed=0)
 
 
 SHARDED = """

@@ -1,6 +1,5 @@
 """The draws of a Laplace approximation, their importance weights, and ways to look at them."""
 
-import importlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._extras import needing
 from .parameters import element_names
 
 
@@ -34,15 +34,6 @@ def seeded(seed: int | None) -> torch.Generator:
     generator = torch.Generator()
     generator.manual_seed(generator.seed() if seed is None else seed)
     return generator
-
-
-def _extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f'this needs {error.name}: install torchstan with its extra, ".[{extra}]"'
-        ) from error
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,7 +109,8 @@ class LaplaceFit:
 
     def to_arviz(self, resampled: bool = True, seed: int | None = None) -> Any:
         """One chain of as many draws. ArviZ weighs its draws equally, so by default they are resampled."""
-        arviz = _extra("arviz", "arviz")
+        with needing("arviz", "to_arviz"):
+            import arviz
         chosen = self._choose(len(self.log_p), seed) if resampled else slice(None)
         groups = {
             group: {name: values[chosen][None].cpu().numpy() for name, values in members.items()}
@@ -132,7 +124,8 @@ class LaplaceFit:
 
     def plot(self, names: Sequence[str] | None = None, most: int = 15) -> Any:
         """A matplotlib figure of the weights, and of up to ``most`` marginals before and after resampling."""
-        pyplot = _extra("matplotlib.pyplot", "plot")
+        with needing("plot", "plot"):
+            import matplotlib.pyplot as pyplot
         elements = [element for element in self._elements(names) if element[2].max() > element[2].min()]
         shown, weights = elements[:most], self.weights.cpu().numpy()
         columns = min(len(shown) + 1, 4)

@@ -1,6 +1,7 @@
 """A Pyro model as a log density and its parameters' declarations."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.distributions.constraints import Constraint
 
 from .parameters import Declaration, bijection
-from .target import LogDensity
+from .target import FaultyDensity, LogDensity
 
 
 @contextlib.contextmanager
@@ -51,8 +52,9 @@ def _tensors_in(item: Any) -> list[Tensor]:
 class _LatentSites(Messenger):  # type: ignore[misc]
     """Declares each latent site, and gives it a value inside its support without sampling."""
 
-    def __init__(self) -> None:
+    def __init__(self, support_of: Callable[[str, dict[str, Tensor]], Constraint]) -> None:
         super().__init__()
+        self._support_of = support_of
         self.declarations: dict[str, Declaration] = {}
         self.device: torch.device | None = None
         self._leaves: list[Tensor] = []
@@ -78,35 +80,69 @@ class _LatentSites(Messenger):  # type: ignore[misc]
             return
         if law.support.is_discrete:
             raise ValueError(f"the latent site {name} is discrete: sum it out of the model, or observe it")
-        if any(map(self._depends_on_latents, _tensors_in(law.support))):
-            raise ValueError(
-                f"the support of {name} depends on another latent site: sample it on a fixed range, and "
-                "scale it afterwards"
-            )
         self.device = self.device or next((x.device for x in _tensors_in(law) if not x.is_cpu), None)
         shape, transform = law.batch_shape + law.event_shape, bijection(law.support)
-        self.declarations[name] = law.support, shape
+        moves = any(map(self._depends_on_latents, _tensors_in(law.support)))
+        self.declarations[name] = functools.partial(self._support_of, name) if moves else law.support, shape
         self._leaves.append(
             torch.zeros(transform.inverse_shape(shape), device=self.device, requires_grad=True)
         )
         site["value"] = transform(self._leaves[-1])
 
 
+class _Reached(Exception):
+    """Carries a site's support out of the model."""
+
+
+class _GivenValues(Messenger):  # type: ignore[misc]
+    """Gives each latent site its value, up to the one named ``last``."""
+
+    def __init__(self, values: dict[str, Tensor], last: str | None = None) -> None:
+        super().__init__()
+        self.unused, self._last = dict(values), last
+
+    def _pyro_sample(self, site: dict[str, Any]) -> None:
+        if site["is_observed"] or site_is_subsample(site):
+            return
+        if site["name"] == self._last:
+            raise _Reached(site["fn"].support)
+        if site["name"] not in self.unused:
+            raise _changing_sites(site["name"])
+        site["value"] = self.unused.pop(site["name"])
+
+
+def _changing_sites(name: str) -> FaultyDensity:
+    return FaultyDensity(
+        f"the latent site {name} comes and goes with the values of others: sample it in every branch"
+    )
+
+
 def describe(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[LogDensity, dict[str, Declaration], torch.device | None]:
     args, kwargs = _to_float64((args, kwargs))
-    with _in_float64(), torch.enable_grad(), poutine.block(), _LatentSites() as sites:
+
+    def run(given: _GivenValues) -> Tensor:
+        # Pyro's own checks read the values, which vmap does not allow.
+        with _in_float64(), pyro.validation_enabled(False), poutine.block(), given:
+            total: Tensor = poutine.trace(model).get_trace(*args, **kwargs).log_prob_sum()
+        return total
+
+    def log_density(**values: Tensor) -> Tensor:
+        total = run(given := _GivenValues(values))
+        if given.unused:
+            raise _changing_sites(next(iter(given.unused)))
+        return total
+
+    def support_of(name: str, earlier: dict[str, Tensor]) -> Constraint:
+        try:
+            run(_GivenValues(earlier, last=name))
+        except _Reached as reached:
+            return reached.args[0]  # type: ignore[no-any-return]
+        raise _changing_sites(name)
+
+    with _in_float64(), torch.enable_grad(), poutine.block(), _LatentSites(support_of) as sites:
         sites.device = next((x.device for x in _tensors_in((args, kwargs)) if not x.is_cpu), None)
         # Scoring the observed sites once, with validation, names any datum outside its support.
         poutine.trace(model).get_trace(*args, **kwargs).log_prob_sum()
-
-    def log_density(**values: Tensor) -> Tensor:
-        # Pyro's own checks read the values, which vmap does not allow.
-        with _in_float64(), pyro.validation_enabled(False), poutine.block():
-            total: Tensor = (
-                poutine.trace(poutine.condition(model, values)).get_trace(*args, **kwargs).log_prob_sum()
-            )
-        return total
-
     return log_density, sites.declarations, sites.device

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._extras import needing
 from .curvature import Curvature
 from .fit import LaplaceFit, Mode, seeded
 from .importance import smooth
@@ -19,9 +20,9 @@ from .target import LogDensity, Target
 class Model:
     """``log_density`` takes one draw of the constrained parameters by name, and returns a scalar.
 
-    ``parameters`` maps each name to a constraint, or to ``(constraint, shape)``. With
-    ``shard_log_likelihood``, ``log_density`` is the prior alone, and each process of ``group`` adds its own
-    shard's log likelihood.
+    ``parameters`` maps each name to a constraint, or to ``(constraint, shape)``. A function of the dict of
+    earlier parameters may stand for the constraint. With ``shard_log_likelihood``, ``log_density`` is the
+    prior alone, and each process of ``group`` adds its own shard's log likelihood.
     """
 
     def __init__(
@@ -33,13 +34,15 @@ class Model:
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.float64,
     ) -> None:
-        self._parameters = Parameters(parameters, dtype, torch.device(device or torch.get_default_device()))
+        device = torch.get_default_device() if device is None else torch.device(device)
+        self._parameters = Parameters(parameters, dtype, device)
         self._target = Target(self._parameters, log_density, shard_log_likelihood, group)
 
     @classmethod
     def from_pyro(cls, model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Model":
         """The joint density of ``model(*args, **kwargs)`` over its latent sites, in float64."""
-        from .from_pyro import describe
+        with needing("pyro", "Model.from_pyro"):
+            from .from_pyro import describe
 
         log_density, parameters, device = describe(model, args, kwargs)
         return cls(log_density, parameters, device=device)
@@ -124,7 +127,7 @@ class Model:
         return seeded(int(self._target.total(torch.tensor(own, device=self._parameters.device))))
 
     def _optimize(self, jacobian: bool, init: Any, generator: torch.Generator, max_iterations: int) -> Mode:
-        point = Search(self._target, jacobian).run(init, generator, max_iterations)
+        point = Search(self._target, jacobian, generator).run(init, max_iterations)
         with torch.no_grad():
             return Mode(
                 self.constrain(point.u.clone()), point.u, self._parameters.tensor(point.value), jacobian

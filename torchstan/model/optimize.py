@@ -2,16 +2,16 @@
 
 import collections
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .curvature import Curvature
+from .curvature import Curvature, ImplicitCurvature
 from .target import Target
 
-MAX_NEWTON_SIZE = 2000  # beyond it a dense Hessian costs more than all else
+_LARGEST_DENSE = 2000  # beyond it a dense Hessian costs more than all else
 _STARTS, _NEWTON_STEPS, _HISTORY = 100, 100, 20
 
 
@@ -26,41 +26,39 @@ class Point(NamedTuple):
 
 
 class Search:
-    def __init__(self, target: Target, jacobian: bool) -> None:
+    def __init__(self, target: Target, jacobian: bool, generator: torch.Generator) -> None:
         self.target, self.jacobian, self.parameters = target, jacobian, target.parameters
+        self._generator = generator
+
+    def _random(self, law: Callable[..., Tensor]) -> Tensor:
+        return self.parameters.tensor(
+            law(self.parameters.size, generator=self._generator, dtype=torch.float64, device="cpu")
+        )
 
     def at(self, u: Tensor) -> Point:
         value, gradient = self.target.value_and_gradient(u, self.jacobian, may_reject=True)
         return Point(u, value.item(), gradient)
 
-    def run(
-        self, init: Mapping[str, Any] | Tensor | None, generator: torch.Generator, max_iterations: int
-    ) -> Point:
-        start = self._start(init, generator)
-        takes_newton_steps = len(start.u) <= MAX_NEWTON_SIZE
-        point, converged = self._lbfgs(start, max_iterations, tolerance=1e4 if takes_newton_steps else 1)
+    def run(self, init: Mapping[str, Any] | Tensor | None, max_iterations: int) -> Point:
+        start = self._start(init)
+        point, _ = self._lbfgs(start, max_iterations, tolerance=1e4)
         directions = [point.u - start.u, point.gradient]
-        if takes_newton_steps:
+        try:
             point, converged, flattest = self._newton(point, min(_NEWTON_STEPS, max_iterations))
             directions += flattest
+        except NotImplementedError:  # the model has no second derivatives
+            point, converged = self._lbfgs(point, max_iterations, tolerance=1)
         for direction in directions:
             self._refuse_runaway(point, direction)
         if not converged:
             self._refuse_unconverged(point)
         return point
 
-    def _start(self, init: Mapping[str, Any] | Tensor | None, generator: torch.Generator) -> Point:
+    def _start(self, init: Mapping[str, Any] | Tensor | None) -> Point:
         """Near zero, but off any symmetry there; then further and further out."""
         self.target.last_rejection, tried = None, None
         for radius in torch.logspace(-1, 1, _STARTS).tolist():
-            u = (
-                self.parameters.tensor(
-                    torch.rand(self.parameters.size, generator=generator, dtype=torch.float64, device="cpu")
-                    * 2
-                    - 1
-                )
-                * radius
-            )
+            u = (self._random(torch.rand) * 2 - 1) * radius
             if init is not None:
                 u = (
                     self.parameters.unconstrain(init, u)
@@ -75,8 +73,7 @@ class Search:
         rejection = self.target.last_rejection
         raise RuntimeError(
             "found no start with a finite log density and gradient: check the model and its constraints, "
-            "or pass "
-            "an init strictly inside them" + (f". The model said: {rejection}" if rejection else "")
+            "or pass an init strictly inside them" + (f". The model said: {rejection}" if rejection else "")
         ) from rejection
 
     def _refuse_hidden_dependence(self, point: Point) -> None:
@@ -136,20 +133,22 @@ class Search:
             point, gain = following, following.value - point.value
         return point, False
 
+    def _curvature(self, u: Tensor) -> Curvature | ImplicitCurvature | None:
+        epsilon = self.target.noise(0)
+        if len(u) > _LARGEST_DENSE:
+            product = self.target.hessian_product(u, self.jacobian)
+            return ImplicitCurvature(product, epsilon, lambda: self._random(torch.randn))
+        hessian = self.target.hessian(u, self.jacobian)
+        return Curvature(hessian, epsilon) if hessian.isfinite().all() else None
+
     def _newton(self, point: Point, steps: int) -> tuple[Point, bool, list[Tensor]]:
         """Also gives the directions along which the last point may be no peak."""
         flattest: list[Tensor] = []
         for _ in range(steps):
-            hessian = self.target.hessian(point.u, self.jacobian)
-            if not hessian.isfinite().all():
+            curvature = self._curvature(point.u)
+            if curvature is None or not (step := curvature.newton_step(point.gradient)).isfinite().all():
                 break
-            curvature = Curvature(hessian, self.target.noise(0))
-            step = curvature.newton_step(point.gradient)
-            reach = (
-                curvature.axes.abs().amax(0) * curvature.strengths.abs().rsqrt()
-            )  # of one standard deviation
-            axes = curvature.axes.mT[reach > 30]
-            flattest = [step, *axes, *-axes]
+            flattest = [step, *(sign * axis for sign in (1, -1) for axis in curvature.wide_axes())]
             expected, noise = float(point.gradient @ step), self.target.noise(point.value)
             following = self._line_search(point, step, may_grow=False)
             gain = -math.inf if following is None else following.value - point.value
@@ -193,6 +192,6 @@ class Search:
     def _no_maximum(self, direction: Tensor) -> RuntimeError:
         return RuntimeError(
             f"the maximum is on a boundary or at infinity, along {self.parameters.along(direction)}: add a "
-            "prior that "
-            "keeps it inside, or fix that parameter" + ("" if self.jacobian else ", or try jacobian=True")
+            "prior that keeps it inside, or fix that parameter"
+            + ("" if self.jacobian else ", or try jacobian=True")
         )

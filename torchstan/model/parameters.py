@@ -1,30 +1,34 @@
 """Named, constrained parameters as one flat unconstrained vector."""
 
+import dataclasses
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Transform, biject_to
-from torch.distributions.constraints import Constraint, corr_cholesky, independent
+from torch.distributions.constraints import Constraint, corr_cholesky, independent, positive_definite
 from torch.distributions.transforms import IndependentTransform, identity_transform
 
-from ..transforms import CorrCholeskyTransform, CorrMatrixTransform
+from ..transforms import CorrCholeskyTransform, CorrMatrixTransform, CovMatrixTransform
 
-Declaration = Constraint | tuple[Constraint, Sequence[int]]
+# Gives a constraint from one draw of the parameters that were declared earlier.
+Rule = Callable[[dict[str, Tensor]], Constraint]
+Declaration = Constraint | Rule | tuple[Constraint | Rule, Sequence[int]]
 
 
 def bijection(constraint: Constraint) -> Transform:
-    """``biject_to``, but torch's and Pyro's correlation constraints get our transforms too."""
+    """``biject_to``, but torch's and Pyro's correlation and covariance constraints get our transforms too."""
     if isinstance(constraint, independent):
         return IndependentTransform(
             bijection(constraint.base_constraint), constraint.reinterpreted_batch_ndims
         )
     if isinstance(constraint, type(corr_cholesky)):
         return CorrCholeskyTransform()
+    if isinstance(constraint, type(positive_definite)):
+        return CovMatrixTransform()
     pyros = sys.modules.get("pyro.distributions.constraints")  # without it, nobody holds one of Pyro's
     if pyros and isinstance(constraint, type(pyros.corr_matrix)):
         return CorrMatrixTransform()
@@ -37,20 +41,39 @@ def element_names(name: str, shape: Sequence[int]) -> list[str]:
     return [f"{name}{index}" if index else name for index in indices]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Parameter:
     name: str
     constraint: Constraint
     transform: Transform
     shape: torch.Size
     free_shape: torch.Size
+    rule: Rule | None
+
+    def given(self, earlier: dict[str, Tensor]) -> "_Parameter":
+        if self.rule is None:
+            return self
+        constraint = self.rule(dict(earlier))
+        return dataclasses.replace(self, constraint=constraint, transform=bijection(constraint))
+
+    def constrain(self, free: Tensor) -> Tensor:
+        value: Tensor = self.transform(free)
+        if self.rule is None:
+            return value
+        return torch.where(self.constraint.check(value).all(), value, math.nan)  # bounds may have crossed
 
     @staticmethod
-    def declare(name: str, declaration: Declaration) -> "_Parameter":
+    def declare(
+        name: str, declaration: Declaration, earlier: Callable[[], dict[str, Tensor]]
+    ) -> "_Parameter":
         constraint, shape = declaration if isinstance(declaration, tuple) else (declaration, ())
+        rule = None
+        if callable(constraint) and not isinstance(constraint, (Constraint, type)):
+            rule, constraint = constraint, constraint(earlier())
         if not isinstance(constraint, Constraint):
             raise TypeError(
-                f"{name} must be declared by a constraint or by (constraint, shape), not {declaration!r}"
+                f"{name} must be declared by a constraint or a function that gives one, alone or with a "
+                f"shape, not {declaration!r}"
             )
         if constraint.is_discrete:
             raise ValueError(
@@ -66,7 +89,7 @@ class _Parameter:
         # Bounds with dimensions of their own give the parameter those.
         free_shape = torch.Size(transform.inverse_shape(size))
         return _Parameter(
-            name, constraint, transform, torch.Size(transform.forward_shape(free_shape)), free_shape
+            name, constraint, transform, torch.Size(transform.forward_shape(free_shape)), free_shape, rule
         )
 
 
@@ -74,9 +97,15 @@ class Parameters:
     def __init__(
         self, declarations: Mapping[str, Declaration], dtype: torch.dtype, device: torch.device
     ) -> None:
-        self._parameters = [_Parameter.declare(*item) for item in declarations.items()]
-        self._sizes = [math.prod(parameter.free_shape) for parameter in self._parameters]
-        self.size, self.dtype, self.device = sum(self._sizes), dtype, device
+        self.dtype, self.device = dtype, device
+        self._parameters: list[_Parameter] = []
+        self._sizes: list[int] = []
+        for name, declaration in declarations.items():
+            parameter = _Parameter.declare(name, declaration, self._values_at_zero)
+            self._parameters.append(parameter)
+            self._sizes.append(math.prod(parameter.free_shape))
+        self.size = sum(self._sizes)
+        self._has_rules = any(parameter.rule for parameter in self._parameters)
         if self.size == 0:
             raise ValueError("the model has no free parameter: declare at least one")
 
@@ -89,34 +118,57 @@ class Parameters:
             raise ValueError(f"u must have shape (..., {self.size}), not {tuple(vector.shape)}")
         return vector
 
-    def _pieces(self, u: Tensor) -> list[tuple[_Parameter, Tensor]]:
-        pieces = zip(self._parameters, u.split(self._sizes, -1), strict=True)
-        return [
-            (parameter, piece.reshape(u.shape[:-1] + parameter.free_shape)) for parameter, piece in pieces
-        ]
+    def _values_at_zero(self) -> dict[str, Tensor]:
+        return self.constrain_with_jacobian(self.tensor(0).expand(sum(self._sizes)), False)[0]
+
+    def constrain_with_jacobian(self, u: Tensor, jacobian: bool) -> tuple[dict[str, Tensor], Tensor]:
+        """The values of one draw, and its log Jacobian or 0."""
+        values: dict[str, Tensor] = {}
+        total = u.new_zeros(())
+        for declared, piece in zip(self._parameters, u.split(self._sizes, -1), strict=True):
+            parameter, free = declared.given(values), piece.reshape(u.shape[:-1] + declared.free_shape)
+            value = values[parameter.name] = parameter.constrain(free)
+            if jacobian:
+                total = total + parameter.transform.log_abs_det_jacobian(free, value).sum()
+        return values, total
 
     def constrain(self, u: Tensor) -> dict[str, Tensor]:
-        return {parameter.name: parameter.transform(free) for parameter, free in self._pieces(u)}
+        def one(draw: Tensor) -> dict[str, Tensor]:
+            return self.constrain_with_jacobian(draw, False)[0]
 
-    def log_jacobian(self, u: Tensor, values: Mapping[str, Tensor]) -> Tensor:
-        """Of one draw."""
-        terms = [p.transform.log_abs_det_jacobian(free, values[p.name]).sum() for p, free in self._pieces(u)]
-        return torch.stack(terms).sum()
+        if u.ndim == 1 or not self._has_rules:
+            return one(u)
+        rows = u.flatten(0, -2)
+        try:
+            columns = torch.vmap(one, chunk_size=256)(rows)
+        except RuntimeError:  # a rule branches on its values
+            each = [one(row) for row in rows]
+            columns = {name: torch.stack([values[name] for values in each]) for name in each[0]}
+        return {name: column.unflatten(0, u.shape[:-1]) for name, column in columns.items()}
 
     def unconstrain(self, values: Mapping[str, Any], otherwise: Tensor | None = None) -> Tensor:
         """A parameter that has no value takes its part of the vector ``otherwise``."""
         names = [parameter.name for parameter in self._parameters]
         if values.keys() - names or (otherwise is None and len(values) != len(names)):
             raise ValueError(f"the model's parameters are {names}, but the values are for {list(values)}")
-        pieces = [] if otherwise is None else otherwise.split(self._sizes)
-        flat = [
-            self._free(p, values[p.name]) if p.name in values else pieces[i]
-            for i, p in enumerate(self._parameters)
-        ]
+        tensors = {name: self.tensor(value) for name, value in values.items()}
+        if self._has_rules and any(
+            tensors[p.name].ndim > len(p.shape) for p in self._parameters if p.name in tensors
+        ):
+            rows = zip(*tensors.values(), strict=True)
+            return torch.stack([self.unconstrain(dict(zip(tensors, row, strict=True))) for row in rows])
+        flat, earlier = [], dict[str, Tensor]()
+        for position, declared in enumerate(self._parameters):
+            parameter = declared.given(earlier)
+            if otherwise is None or parameter.name in tensors:
+                earlier[parameter.name] = tensors[parameter.name]
+                flat.append(self._free(parameter, tensors[parameter.name]))
+            else:
+                flat.append(otherwise.split(self._sizes)[position])
+                earlier[parameter.name] = parameter.constrain(flat[-1].reshape(parameter.free_shape))
         return torch.cat(flat, -1)
 
-    def _free(self, parameter: _Parameter, given: Any) -> Tensor:
-        value = self.tensor(given)
+    def _free(self, parameter: _Parameter, value: Tensor) -> Tensor:
         batch = value.shape[: value.ndim - len(parameter.shape)]
         if batch + parameter.shape != value.shape:
             raise ValueError(

@@ -1,5 +1,6 @@
 """The user's log density on the unconstrained scale: its derivatives, its shards, and many draws of it."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,8 +23,10 @@ class FaultyDensity(ValueError):
     """A fault of the model at any point, and so no rejection."""
 
 
-class _LargestTensor(TorchFunctionMode):
-    elements = 1
+class _Survey(TorchFunctionMode):
+    """Notes the largest tensor, and the coarsest rounding of any that depends on the parameters."""
+
+    elements, epsilon = 1, 0.0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -31,7 +34,16 @@ class _LargestTensor(TorchFunctionMode):
             for tensor in item if isinstance(item, (list, tuple)) else [item]:
                 if isinstance(tensor, Tensor):
                     self.elements = max(self.elements, tensor.numel())
+                    if tensor.grad_fn is not None:
+                        self.epsilon = max(self.epsilon, torch.finfo(tensor.dtype).eps)
         return result
+
+
+def _pull_back(output: Tensor, leaf: Tensor, **options: Any) -> Tensor:
+    """Zeros where the output is a constant."""
+    if not output.requires_grad:
+        return torch.zeros_like(leaf)
+    return torch.autograd.grad(output, leaf, materialize_grads=True, **options)[0]
 
 
 class Target:
@@ -49,7 +61,8 @@ class Target:
         self.is_first = shard is None or distributed.get_rank(group) == 0
         # The first process alone counts the prior and the Jacobian.
         self._terms = [log_density] * self.is_first + ([] if shard is None else [shard])
-        self.epsilon = torch.finfo(parameters.dtype).eps  # of the coarsest term so far
+        # Of the coarsest step, once known. Scalar parameters take the dtype of float32 data, for one.
+        self._epsilon: float | None = None
         self.last_rejection: Exception | None = None
 
     def total(self, local: Tensor) -> Tensor:
@@ -60,8 +73,7 @@ class Target:
 
     def local(self, u: Tensor, jacobian: bool) -> Tensor:
         """This process's share at one point."""
-        values = self.parameters.constrain(u)
-        share = self.parameters.log_jacobian(u, values) if jacobian and self.is_first else u.new_zeros(())
+        values, share = self.parameters.constrain_with_jacobian(u, jacobian and self.is_first)
         for function in self._terms:
             term = function(**values)
             if not isinstance(term, (Tensor, float, int)) or shape_of(term):
@@ -69,8 +81,6 @@ class Target:
                 raise FaultyDensity(
                     f"the log density must return a scalar tensor, not {found}: sum its terms"
                 )
-            if isinstance(term, Tensor) and term.is_floating_point():
-                self.epsilon = max(self.epsilon, torch.finfo(term.dtype).eps)
             share = share + term
         return share.to(u.dtype)
 
@@ -94,13 +104,11 @@ class Target:
         @torch.enable_grad()
         def both() -> Tensor:
             leaf = u.detach().requires_grad_()
-            value = self.local(leaf, jacobian)
-            gradient = (
-                torch.autograd.grad(value, leaf, materialize_grads=True)[0]
-                if value.requires_grad
-                else torch.zeros_like(u)
-            )
-            return torch.cat([value.detach()[None], gradient])
+            with _Survey() if self._epsilon is None else contextlib.nullcontext() as survey:
+                value = self.local(leaf, jacobian)
+            if survey is not None:
+                self._epsilon = survey.epsilon
+            return torch.cat([value.detach()[None], _pull_back(value, leaf)])
 
         joined = self.total(self._or_nan(both, 1 + len(u)) if may_reject else both())
         return joined[0], joined[1:]
@@ -109,9 +117,17 @@ class Target:
         rows: Tensor = torch.autograd.functional.hessian(lambda at: self.local(at, jacobian), u.detach())
         return self.total((rows + rows.mT) / 2)
 
+    @torch.enable_grad()
+    def hessian_product(self, u: Tensor, jacobian: bool) -> Callable[[Tensor], Tensor]:
+        """The Hessian as a function of the vector that it multiplies."""
+        leaf = u.detach().requires_grad_()
+        gradient = _pull_back(self.local(leaf, jacobian), leaf, create_graph=True)
+        return lambda vector: self.total(_pull_back(gradient, leaf, grad_outputs=vector, retain_graph=True))
+
     def noise(self, value: float) -> float:
         """How much rounding may move a value. It is the same on every process."""
-        return 8 * self.total(self.parameters.tensor(self.epsilon)).item() * (1 + abs(value))
+        epsilon = max(self._epsilon or 0, torch.finfo(self.parameters.dtype).eps)
+        return 8 * self.total(self.parameters.tensor(epsilon)).item() * (1 + abs(value))
 
     @torch.no_grad()
     def values(self, draws: Tensor, jacobian: bool) -> Tensor:
@@ -133,9 +149,9 @@ class Target:
 
         if len(draws) == 0:
             return
-        with _LargestTensor() as largest:
+        with _Survey() as survey:
             one(draws[0])
-        size = max(_BATCH_ELEMENTS // largest.elements, 1)
+        size = max(_BATCH_ELEMENTS // survey.elements, 1)
         vectorises = size > 1
         for batch in draws.split(size):
             if vectorises:
