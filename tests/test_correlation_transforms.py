@@ -164,6 +164,24 @@ def hooked(value):
 
 
 @both_laws
+@pytest.mark.parametrize("asked", ["result", "view", "edge"])
+def test_one_call_gives_the_gradients_in_the_matrix_and_in_y(law, asked):
+    prior, y, eta = law(3, 2.5), starts(3).requires_grad_(), torch.tensor(2.5).double()
+    transform = biject_to(prior.support)
+    value = transform(y)
+    view = value[None]
+    target = {"result": value, "view": view, "edge": torch.autograd.graph.get_gradient_edge(value)}[asked]
+
+    in_matrix, in_y = torch.autograd.grad(prior.log_prob(view[0]) + view.sum(), (target, y))
+
+    def textbook(matrix):
+        return TEXTBOOK[law](matrix, eta) + matrix.sum()
+
+    assert_close(in_matrix.squeeze(0), func.grad(textbook)(value.detach()))
+    assert_close(in_y, func.grad(lambda y: textbook(transform(y)))(y.detach()))
+
+
+@both_laws
 def test_gradients_reach_a_matrix_that_asks_for_them(law):
     prior, y, eta = law(3, 2.5), starts(3).requires_grad_(), torch.tensor(2.5).double()
     transform = biject_to(prior.support)

@@ -11,8 +11,10 @@ itself, and the graph picks for each matrix between the record and the matrix.
 Like modes.py, this uses torch's private interface.
 """
 
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +29,7 @@ from . import modes
 _ATTRIBUTE = "_torchstan_origin"
 _tracer = torch._C._get_tracing_state
 _set_tracer = torch._C._set_tracing_state  # type: ignore[attr-defined]
+_RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 
 
 # Computes from a matrix's entries what it remembers.
@@ -83,6 +86,19 @@ def _fingerprints(value: Tensor) -> Tensor:
     return _C.evaluate_matrices("fingerprint", (value,), value.shape[-1], 0, value.dtype, torch.float64)[0]
 
 
+def _requested_inputs() -> Iterator[Any]:
+    """The ``inputs`` of every backward pass under way, in any thread, since CUDA's runs in one of its own.
+
+    The engine tells whether a node will run, but not whether its gradient is also to be returned.
+    """
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        while frame is not None:
+            if frame.f_code is _RUN_BACKWARD:
+                yield from frame.f_locals["args"][3]  # after the gradients, retain_graph and create_graph
+            frame = frame.f_back
+
+
 class _Record:
     def __init__(self, value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
         self.kind, self.x, self.logs = kind, x, logs
@@ -119,28 +135,31 @@ class _Record:
         index = positions.as_strided(shape[:-2], [step // size**2 for step in steps], offset // size**2)
         return index if torch.equal(_fingerprints(value), self.fingerprints.take(index)) else None
 
-    def leads_to(self, value: Tensor) -> bool:
-        """Whether only torch's own views lie between the result and the value in the graph."""
-        root, node = self.root(), value.grad_fn
-        if root is None or node is None or not (value is root or value._base is root):
-            return False
-        while node is not root.grad_fn:
+    def path_to(self, value: Tensor) -> list[Any]:
+        """The graph's nodes from the value back to the result; none unless torch's own views join the two."""
+        root, path = self.root(), [value.grad_fn]
+        if root is None or path[0] is None or not (value is root or value._base is root):
+            return []
+        while (node := path[-1]) is not root.grad_fn:
             if node is None or isinstance(node, BackwardCFunction) or len(node.next_functions) != 1:
-                return False
-            node = node.next_functions[0][0]
-        return True
+                return []
+            path.append(node.next_functions[0][0])
+        return path
 
     def is_gradient_wanted_at(self, value: Tensor) -> bool:
         """During backward: whether it stops at the matrix, or something there is waiting for its gradient."""
         transform: Any = self.logs.grad_fn
         if not torch._C._will_engine_execute_node(transform):
             return True
-        return any(x is not None and (x.retains_grad or x._backward_hooks) for x in (value, self.root()))
+        if any(x is not None and (x.retains_grad or x._backward_hooks) for x in (value, self.root())):
+            return True
+        nodes = [x.grad_fn if isinstance(x, Tensor) else x.node for x in _requested_inputs()]
+        return any(nodes) and any(node in nodes for node in self.path_to(value))
 
     def select(self, vectors: Tensor, value: Tensor, of_entries: OfEntries) -> Recalled | None:
         """The rows of ``vectors`` that belong to the value's matrices, as differentiable as the value."""
         needs_graph = value.requires_grad and torch.is_grad_enabled()
-        if (needs_graph and not self.leads_to(value)) or (index := _unobserved(self.locate, value)) is None:
+        if (needs_graph and not self.path_to(value)) or (index := _unobserved(self.locate, value)) is None:
             return None
         if vectors.requires_grad and not needs_graph:
             vectors = vectors.detach()
