@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -163,10 +161,32 @@ def test_svi_gradients_through_every_class(law, elbo):
     )
 
 
-def test_without_pyro_the_message_names_the_extra():
-    script = "import sys; sys.modules['pyro'] = None; import torchstan; import torchstan.pyro"
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert "torchstan.pyro needs Pyro" in result.stderr
+@pytest.mark.parametrize("name", LAWS)
+def test_forecasting_reshapes_and_cuts_every_class(name):
+    from pyro.contrib.forecast.util import prefix_condition, reshape_batch
+
+    law = Law(name, "cpu", ours)
+    built, value = law.build().expand((4, 2, 3)), law.outcomes[3]
+    expected, cut = law.textbook(value).expand(4, 2, 3), prefix_condition(built, torch.zeros(1, 1))
+    torch.testing.assert_close(reshape_batch(built, (4, 1, 6)).log_prob(value[0]), expected.view(4, 1, 6))
+    torch.testing.assert_close(cut.log_prob(value), expected[..., 1:] if built.event_dim else expected[:, 1:])
+
+
+def test_a_forecaster_with_student_noise():
+    from pyro.contrib.forecast import Forecaster, ForecastingModel
+
+    class Level(ForecastingModel):
+        def model(self, zero_data, covariates):
+            self.predict(
+                ours.StudentT(4.0, 0.0, 0.1),
+                zero_data + pyro.sample("level", theirs.Normal(0.0, 9.0))[..., None],
+            )
+
+    data = 2 + 0.1 * torch.randn(30, 1)
+    forecaster = Forecaster(Level(), data, torch.zeros(30, 0), num_steps=150, learning_rate=0.1, log_every=0)
+    forecast = forecaster(data, torch.zeros(35, 0), num_samples=200)
+    assert forecast.shape == (200, 5, 1)
+    assert forecast.median().item() == pytest.approx(2, abs=0.1)
 
 
 def test_pyros_reparameteriser_takes_our_student_t():

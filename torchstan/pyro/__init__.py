@@ -4,24 +4,27 @@ from typing import TYPE_CHECKING
 
 import torch
 
-try:
+from .. import distributions, transforms
+from .._extras import needing
+
+with needing("pyro", "torchstan.pyro"):
     from pyro.distributions import StudentT as _PyroStudentT
     from pyro.distributions import constraints as _pyro_constraints
     from pyro.distributions.torch_distribution import TorchDistributionMixin
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        'torchstan.pyro needs Pyro: install torchstan with its extra, ".[pyro]"'
-    ) from error
 
-from .. import distributions, transforms
+from . import _forecast
 
 if TYPE_CHECKING:
     from ..distributions import *
+
+__all__ = ["register_bijectors"]
 
 for _name, _class in vars(distributions).items():
     if isinstance(_class, type):
         _members = {"__module__": __name__, "__doc__": _class.__doc__}
         globals()[_name] = type(TorchDistributionMixin)(_name, (_class, TorchDistributionMixin), _members)
+        __all__ += [_name]
+        _forecast.register(globals()[_name])
         if _name == "StudentT":  # StudentTReparam asserts the type
             _PyroStudentT.register(globals()[_name])
 
