@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CPP_FILES := $(shell find csrc bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 TORCH_STAMP := $(VENV)/.torch-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint format bench build clean
+.PHONY: demo test lint format bench gpu-check build clean
 
 demo: build
 	$(BIN)/python examples/doctor_visits.py
@@ -30,6 +30,9 @@ format: $(VENV)/.dev
 
 bench: build $(VENV)/.bench
 	$(BIN)/python -m bench $(ARGS)
+
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(ARGS)
 
 build: $(VENV)/.tools $(TORCH_STAMP)
 	$(BIN)/python setup.py --quiet build_ext --inplace
