@@ -180,3 +180,13 @@ def test_the_covariance_law_checks_its_vectors():
         LKJCovariance(torch.zeros(2), torch.ones(3))
     with pytest.raises(ValueError, match="parameter sigma"):
         LKJCovariance(torch.zeros(2), torch.zeros(2))
+
+
+def test_expand_keeps_the_dimension_under_compile():
+    def score(mu):
+        return LKJCovariance(mu, 1.0).expand((2,)).log_prob(torch.eye(3))
+
+    torch.compiler.reset()
+    assert torch.equal(
+        torch.compile(score, backend="eager", fullgraph=True)(torch.zeros(3)), score(torch.zeros(3))
+    )

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from . import _C
-from ._correlation.formulas import correlations_of, factorise, log_diagonal_of
+from ._correlation.formulas import correlations_of, log_diagonal_of
 from ._engine import modes, origins
+from ._engine.masking import factorise
 
 __all__ = ["corr_cholesky", "corr_matrix", "cov_matrix"]
 

@@ -12,16 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._engine.masking import checked_factor, factorise, identity_like, nan_where
 from ..special import lbeta, log_cosh, tanh
 
 
-def _nan_where(invalid: Tensor, inputs: Tensor) -> Tensor:
-    """0, or for an invalid element NaN, whose gradient in the inputs is NaN unless it is masked out."""
-    return log_cosh(torch.where(invalid, inputs + math.nan, 0))
-
-
-def _identity_like(matrix: Tensor) -> Tensor:
-    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+def _nan_result(invalid: Tensor, inputs: Tensor) -> Tensor:
+    """``nan_where`` for a result that no kernel follows. This one makes its gradient NaN, unless masked."""
+    return log_cosh(nan_where(invalid, inputs))
 
 
 def _asinh_of_ratio(above: Tensor, below: Tensor) -> Tensor:
@@ -41,7 +38,7 @@ def _density(
     constant = -(counts * lbeta(0.5, safe_eta + (counts - 1) / 2)).sum(-1)
     value = constant + formula(torch.where(inside, x, 1), safe_eta).sum(-1)
     invalid = x.isnan().any(-1) | ~is_positive
-    return torch.where(inside.all(-1), value, -math.inf) + _nan_where(invalid, x.sum(-1) + eta)
+    return torch.where(inside.all(-1), value, -math.inf) + _nan_result(invalid, x.sum(-1) + eta)
 
 
 @dataclass(frozen=True)
@@ -68,16 +65,16 @@ class Order:
         return pad(packed, (1, 0))[..., torch.where(column < row, index + 1, 0)]
 
     def constrain(self, y: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        poison = _nan_where(y.isnan().any(-1), y.sum(-1))
+        poison = _nan_result(y.isnan().any(-1), y.sum(-1))
         y = torch.where(y.isnan(), 0, y)
         row, column = self.places(size, y.device)
         logs = log_cosh(y)
         log_remaining = -pad(self.unpack(logs, size), (1, 0))[..., :-1].cumsum(-1)
         partial = self.unpack(tanh(y), size)
-        value = (partial + _identity_like(partial)) * log_remaining.exp()
+        value = (partial + identity_like(partial)) * log_remaining.exp()
         if not self.by_rows:
             below = (value @ value.mT).tril(-1)
-            value = below + below.mT + _identity_like(value)
+            value = below + below.mT + identity_like(value)
         log_jacobian = -(((row + 1 if self.by_rows else size) - column) * logs).sum(-1)
         return (
             value + poison[..., None, None],
@@ -87,9 +84,7 @@ class Order:
 
     def free(self, matrix: Tensor, size: int) -> tuple[Tensor]:
         if self.by_rows:
-            factor = matrix.tril()
-            valid = factor.isfinite().all((-2, -1)) & (factor.diagonal(0, -2, -1) > 0).all(-1)
-            factor = torch.where(valid[..., None, None], factor, _identity_like(factor))
+            factor, valid = checked_factor(matrix)
         else:
             factor, _, valid = factorise(matrix)
         # y does not depend on the scale of a row. This one keeps both the ends of its squares in range.
@@ -98,7 +93,7 @@ class Order:
         row, column = self.places(size, matrix.device)
         rest = factor.square().flip(-1).cumsum(-1)[..., row, size - 2 - column].sqrt()
         y = _asinh_of_ratio(factor[..., row, column], rest)
-        return (y + _nan_where(~valid, matrix.sum((-2, -1))).unsqueeze(-1),)
+        return (y + _nan_result(~valid, matrix.sum((-2, -1))).unsqueeze(-1),)
 
     def unconstrained_lpdf(self, y: Tensor, eta: Tensor, size: int) -> Tensor:
         offset = (size - 2 - self.places(size, y.device)[1]).to(y.dtype) / 2
@@ -122,24 +117,13 @@ def corr_constrain(y: Tensor, _: int) -> tuple[Tensor, Tensor]:
     return tanh(y), -2 * log_cosh(y)
 
 
-def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-    """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
-    symmetric = matrix / 2 + matrix.mT / 2
-    factor, failure = torch.linalg.cholesky_ex(symmetric.detach())
-    valid = (failure == 0) & factor.diagonal(0, -2, -1).isfinite().all(-1)
-    chosen, identity = valid[..., None, None], _identity_like(matrix)
-    if differentiable:
-        return torch.linalg.cholesky_ex(torch.where(chosen, symmetric, identity))[0], symmetric, valid
-    return torch.where(chosen, factor, identity), symmetric, valid
-
-
 def log_diagonal_of(matrix: Tensor) -> Tensor:
     """Of its Cholesky factor. Without one, it and its gradient are NaN."""
     factor, matrix, valid = factorise(matrix)
     gap = (matrix.diagonal(0, -2, -1) - 1) - factor.tril(-1).square().sum(-1)  # see OfMatrix in lkj.h
     is_near = gap.abs() < 0.5
     logs = torch.where(is_near, torch.where(is_near, gap, 0).log1p() / 2, factor.diagonal(0, -2, -1).log())
-    return logs + _nan_where(~valid, matrix.sum((-2, -1))).unsqueeze(-1)
+    return logs + _nan_result(~valid, matrix.sum((-2, -1))).unsqueeze(-1)
 
 
 def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
@@ -151,7 +135,7 @@ def lkj_corr_lpdf(matrix: Tensor, eta: Tensor, size: int) -> Tensor:
 def lkj_corr_cholesky_lpdf(factor: Tensor, eta: Tensor, size: int) -> Tensor:
     diagonal = factor.diagonal(0, -2, -1)
     inside = (diagonal > 0) & (diagonal < math.inf)
-    failure = _nan_where(diagonal.isnan(), diagonal) - math.inf
+    failure = _nan_result(diagonal.isnan(), diagonal) - math.inf
     return BY_ROWS.lpdf_from_logs(
         torch.where(inside, torch.where(inside, diagonal, 1).log(), failure), eta, size
     )
@@ -164,5 +148,5 @@ def correlations_of(covariance: Tensor) -> Tensor:
     scale = torch.where(inside, variance, 1).rsqrt()
     is_finite = covariance.isfinite()
     scaled = torch.where(is_finite, covariance, 0) * scale.unsqueeze(-1) * scale.unsqueeze(-2)
-    is_unit = (_identity_like(covariance) == 1) & inside.unsqueeze(-1)
+    is_unit = (identity_like(covariance) == 1) & inside.unsqueeze(-1)
     return torch.where(is_unit, 1, torch.where(is_finite, scaled, covariance))

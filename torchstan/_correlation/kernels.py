@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import _C
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, shape_of, working_dtype
+from .._engine.masking import factorise
 from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, run, split_shape
 from . import formulas
 from .formulas import BY_COLUMNS, BY_ROWS
@@ -53,7 +54,7 @@ class _MatrixFree(MatrixMap):
     @staticmethod
     def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
         """The factor, with the identity and with NaN where there is none."""
-        factor, _, valid = formulas.factorise(x.double(), differentiable=False)
+        factor, _, valid = factorise(x.double(), differentiable=False)
         return factor, torch.where(valid[..., None, None], factor, math.nan)
 
     def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """An elementwise op as a differentiable function, and the choice of route for each call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,6 +25,17 @@ from .fused import Call, apply_fused, chain_rule
 
 def reduced(value: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
     return (value.sum(dtype=torch.float64) if total else value).to(dtype)
+
+
+def checked(
+    names: Sequence[str], given: Sequence[object], check_shapes: Callable[[Sequence[Argument]], object]
+) -> tuple[Argument, ...]:
+    """The arguments as tensors and Python numbers, or an exception that names the one at fault."""
+    arguments = tuple([check_type(name, x) for name, x in zip(names, given, strict=True)])
+    check_devices(names, arguments)
+    if torch.compiler.is_compiling() or not modes.is_tracing():  # the tracer warns at each size
+        check_shapes(arguments)
+    return arguments
 
 
 class Kernel:
@@ -55,11 +66,7 @@ class Kernel:
         raise refusal
 
     def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
-        arguments = tuple([check_type(name, x) for name, x in zip(self.names, given, strict=True)])
-        check_devices(self.names, arguments)
-        if torch.compiler.is_compiling() or not modes.is_tracing():  # the tracer warns at each size
-            self.result_shape(arguments)
-        return arguments
+        return checked(self.names, given, self.result_shape)
 
     def result_shape(self, arguments: Sequence[Argument]) -> tuple[int, ...]:
         return broadcast_shape(self.names, [shape_of(x) for x in arguments])

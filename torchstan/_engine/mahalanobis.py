@@ -8,7 +8,16 @@ from torch import Tensor
 
 from . import modes
 from .arguments import Argument, unexpanded
-from .masking import can_look_at, finite_part, is_known_finite, poison, without_autocast
+from .masking import (
+    can_look_at,
+    checked_factor,
+    factorise,
+    finite_part,
+    is_known_finite,
+    nan_where,
+    poison,
+    without_autocast,
+)
 
 _MANY = 4096  # elements from which a hand-written backward pays for its Python
 
@@ -82,17 +91,8 @@ _shared_distance = modes.bare_apply(_SharedDistance)
 
 def _carefully(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Keeps each fault to its own element, and the squares from overflowing."""
-    if is_factor:
-        matrix = matrix.tril()
-        is_valid = (_diagonal(matrix) > 0).all(-1)
-    else:
-        is_valid = torch.linalg.cholesky_ex(matrix.detach())[1] == 0
-    is_valid = is_valid & matrix.isfinite().all(-1).all(-1)
-    keep, identity = is_valid[..., None, None], torch.eye(y.shape[-1], dtype=y.dtype, device=y.device)
-    # NaN for an invalid matrix, and passes its gradient on to it.
-    fault = torch.where(keep, 0, matrix).sum((-2, -1)) + torch.where(is_valid, 0, math.nan).to(y.dtype)
-    matrix = torch.where(keep, matrix, identity)
-    factor = matrix if is_factor else torch.linalg.cholesky_ex(matrix)[0]
+    factor, *_, is_valid = checked_factor(matrix) if is_factor else factorise(matrix)
+    fault = nan_where(~is_valid, (matrix.tril() if is_factor else matrix).sum((-2, -1)))
 
     # The halves cannot overflow. They are scaled to at most 1 before the solve, and again after it.
     difference = y / 2 - mu / 2

@@ -1,6 +1,6 @@
 """Keeps NaN out of torch's matrix operations, where even a masked NaN spoils a shared gradient.
 
-The caller replaces what is not finite, and adds the ``poison`` to the affected results instead.
+The caller replaces what is not finite, and adds ``nan_where`` or ``poison`` to the affected results instead.
 """
 
 import contextlib
@@ -30,10 +30,36 @@ def finite_part(tensor: Tensor) -> Tensor:
     return torch.where(tensor.isfinite(), tensor, 0)
 
 
+def nan_where(invalid: Tensor, inputs: Tensor) -> Tensor:
+    """NaN for each invalid element, else 0. It passes the gradient of an invalid one on to its inputs."""
+    return torch.where(invalid, inputs + math.nan, 0)
+
+
 def poison(tensor: Tensor) -> Tensor:
-    """NaN for each row that is not finite, else 0. Its gradient goes to the entries at fault."""
-    rest = torch.where(tensor.isfinite(), 0, tensor).sum(-1)
-    return rest - rest
+    """``nan_where`` for the rows that are not finite."""
+    return nan_where(~tensor.isfinite().all(-1), tensor.sum(-1))
+
+
+def identity_like(matrix: Tensor) -> Tensor:
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def checked_factor(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The lower triangle if that is a Cholesky factor, or else the identity, and whether it is one."""
+    factor = matrix.tril()
+    valid = factor.isfinite().all((-2, -1)) & (factor.diagonal(0, -2, -1) > 0).all(-1)
+    return torch.where(valid[..., None, None], factor, identity_like(factor)), valid
+
+
+def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
+    symmetric = matrix / 2 + matrix.mT / 2
+    factor, failure = torch.linalg.cholesky_ex(symmetric.detach())
+    valid = (failure == 0) & factor.diagonal(0, -2, -1).isfinite().all(-1)
+    chosen, identity = valid[..., None, None], identity_like(matrix)
+    if differentiable:
+        return torch.linalg.cholesky_ex(torch.where(chosen, symmetric, identity))[0], symmetric, valid
+    return torch.where(chosen, factor, identity), symmetric, valid
 
 
 def safe_from_autocast(dtype: torch.dtype, device: torch.device) -> torch.dtype:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.distributions import Gamma, constraints
+from torch.distributions import constraints
 
 from .. import constraints as supports
 from .. import (
@@ -19,18 +19,15 @@ from .._correlation import formulas, kernels
 from .._engine import Argument, Kernel, modes, origins
 from .._engine.arguments import broadcast_shape, check_type, result_dtype, shape_of
 from ._base import KernelDistribution, parameter
+from ._gamma import draw_log_gamma
 from ._validation import is_finite
 
 __all__ = ["LKJ", "LKJCholesky", "LKJCovariance"]
 
 
 def _draw_coordinates(shape: Tensor) -> Tensor:
-    """y with the density sech(y)^(2 shape), as asinh(Z / sqrt(2 G)) for a normal Z and a gamma G.
-
-    G underflows at a small shape, so its logarithm comes from G(shape) = G(shape + 1) U^(1 / shape).
-    """
-    boosted = Gamma(shape + 1, shape.new_ones(()), validate_args=False).rsample()
-    log_scale = -((2 * boosted).log() + (-torch.rand_like(shape)).log1p() / shape) / 2
+    """y with the density sech(y)^(2 shape), as asinh(Z / sqrt(2 G)) for a normal Z and a gamma G."""
+    log_scale = -(draw_log_gamma(shape) + math.log(2)) / 2
     normal, is_far = torch.randn_like(shape), log_scale > 300
     far = normal.sign() * ((2 * normal.abs()).log() + log_scale)
     return torch.where(is_far, far, (normal * torch.where(is_far, 0, log_scale).exp()).asinh())
@@ -47,10 +44,13 @@ class _LKJFamily(KernelDistribution):
     _from_logs: ClassVar[Kernel] = kernels.matrix_lpdf_from_logs
 
     def __init__(self, dim: int, given: dict[str, Any], validate_args: bool | None) -> None:
-        self.dim = operator.index(dim)
-        if self.dim < 1:
+        if (size := operator.index(dim)) < 1:
             raise ValueError(f"dim must be at least 1, not {dim}")
-        super().__init__(given, validate_args, torch.Size((self.dim, self.dim)))
+        super().__init__(given, validate_args, torch.Size((size, size)))
+
+    @property
+    def dim(self) -> int:
+        return self._event_shape[-1]
 
     def __repr__(self) -> str:
         return super().__repr__().replace("(", f"(dim: {self.dim}, ", 1)

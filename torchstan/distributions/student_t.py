@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.distributions import Gamma, constraints
+from torch.distributions import constraints
 
 from .. import functional, special
 from .._engine import Argument
@@ -15,6 +15,7 @@ from ..functional import cdfs
 from ..functional.student_t import log_density_at_centre
 from ._base import KernelDistribution, one_of, parameter, where_above
 from ._cdf import Univariate, student_quantile
+from ._gamma import draw_log_gamma
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
@@ -45,10 +46,6 @@ class _Student(KernelDistribution):
 
     def _per_event(self, value: Tensor) -> Tensor:
         return value.unsqueeze(-1) if self.event_shape else value
-
-    def _exponentials(self, sample_shape: Sequence[int]) -> Tensor:
-        shape = (*sample_shape, *self.batch_shape)
-        return -torch.rand(shape, dtype=torch.float64, device=self._options()["device"]).neg().log1p()
 
     def _from_loc(self, direction: Tensor, log_stretch: Tensor) -> Tensor:
         """loc + direction e^log_stretch. A draw that overflows stays out of the others' gradients."""
@@ -110,7 +107,9 @@ class StudentT(_Student, Univariate):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Bailey's polar form, ``sqrt(df (e^(2 E / df) - 1)) cos(angle)``: exact, and smooth in ``df``."""
-        (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
+        is_normal, df = self._freedom()
+        uniform = torch.rand((*sample_shape, *self.batch_shape), dtype=df.dtype, device=df.device)
+        exponential = -uniform.neg().log1p()
         rate = exponential / df
         radius = torch.where(is_normal, 2 * exponential, -df * (-2 * rate).expm1()).sqrt()  # over e^rate
         cosine = (2 * math.pi * torch.rand_like(exponential)).cos()
@@ -174,11 +173,9 @@ class MultivariateStudentT(_Student):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2, and can underflow."""
-        (is_normal, df), exponential = self._freedom(), self._exponentials(sample_shape)
-        half = (df / 2).expand(exponential.shape)
-        log_precision = (
-            Gamma(half + 1, 1.0, validate_args=False).rsample() / half
-        ).log() - exponential / half
+        is_normal, df = self._freedom()
+        half = (df / 2).expand((*sample_shape, *self.batch_shape))
+        log_precision = draw_log_gamma(half) - half.log()
         normal = torch.randn(
             self._extended_shape(torch.Size(sample_shape)), dtype=half.dtype, device=half.device
         )

@@ -1,17 +1,12 @@
 """Student's t log densities. An infinite ``nu`` is the normal distribution."""
 
-import torch
+from collections.abc import Sequence
+
 from torch import Tensor
 
-from .._engine import Argument, Kernel, modes
-from .._engine.arguments import (
-    broadcast_shape,
-    check_devices,
-    check_type,
-    result_dtype,
-    shape_of,
-    working_dtype,
-)
+from .._engine import Argument, Kernel
+from .._engine.arguments import broadcast_shape, result_dtype, shape_of, working_dtype
+from .._engine.kernel import checked
 from .._engine.mahalanobis import radial_terms
 from .._engine.masking import safe_from_autocast
 
@@ -50,28 +45,26 @@ def log_density_at_centre(dimension: int, log_scale: Tensor, nu: Tensor) -> Tens
 
 
 def _multivariate(y: Tensor, nu: Argument, mu: Tensor, matrix: Tensor, name: str, reduction: str) -> Tensor:
-    dtype = _check(y, nu, mu, matrix, name)
+    arguments = checked(
+        ("y", "nu", "mu", name), (y, nu, mu, matrix), lambda given: _check_shapes(given, name)
+    )
+    dtype = result_dtype(arguments, 0)
     working = safe_from_autocast(working_dtype(dtype), y.device)
     y, mu, matrix = (x if x.dtype is working else x.to(working) for x in (y, mu, matrix))
     value = _radial(y.shape[-1], *radial_terms(y, mu, matrix, is_factor=name == "L"), nu, reduction=reduction)
     return value if value.dtype is dtype else value.to(dtype)
 
 
-def _check(y: Tensor, nu: Argument, mu: Tensor, matrix: Tensor, matrix_name: str) -> torch.dtype:
-    names = ("y", "nu", "mu", matrix_name)
-    arguments = [check_type(name, x) for name, x in zip(names, (y, nu, mu, matrix), strict=True)]
-    check_devices(names, arguments)
-    if torch.compiler.is_compiling() or not modes.is_tracing():  # the tracer warns at each size
-        outcomes, freedom, centres, square = map(shape_of, arguments)
-        if len(square) < 2 or square[-1] != square[-2] or square[-1] == 0:
-            raise ValueError(f"{matrix_name} must have shape (..., K, K) with K >= 1, not {tuple(square)}")
-        for name, shape in (("y", outcomes), ("mu", centres)):
-            if not shape or shape[-1] != square[-1]:
-                raise ValueError(
-                    f"{name} must have shape (..., {square[-1]}) to match {matrix_name}, not {tuple(shape)}"
-                )
-        broadcast_shape(
-            ("the batch of y", "nu", "the batch of mu", f"the batch of {matrix_name}"),
-            (outcomes[:-1], freedom, centres[:-1], square[:-2]),
-        )
-    return result_dtype(arguments, 0)
+def _check_shapes(arguments: Sequence[Argument], matrix_name: str) -> None:
+    outcomes, freedom, centres, square = map(shape_of, arguments)
+    if len(square) < 2 or square[-1] != square[-2] or square[-1] == 0:
+        raise ValueError(f"{matrix_name} must have shape (..., K, K) with K >= 1, not {tuple(square)}")
+    for name, shape in (("y", outcomes), ("mu", centres)):
+        if not shape or shape[-1] != square[-1]:
+            raise ValueError(
+                f"{name} must have shape (..., {square[-1]}) to match {matrix_name}, not {tuple(shape)}"
+            )
+    broadcast_shape(
+        ("the batch of y", "nu", "the batch of mu", f"the batch of {matrix_name}"),
+        (outcomes[:-1], freedom, centres[:-1], square[:-2]),
+    )
