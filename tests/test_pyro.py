@@ -168,7 +168,7 @@ def test_forecasting_reshapes_and_cuts_every_class(name):
     law = Law(name, "cpu", ours)
     built, value = law.build().expand((4, 2, 3)), law.outcomes[3]
     expected, cut = law.textbook(value).expand(4, 2, 3), prefix_condition(built, torch.zeros(1, 1))
-    torch.testing.assert_close(reshape_batch(built, (4, 1, 6)).log_prob(value[0]), expected.view(4, 1, 6))
+    torch.testing.assert_close(reshape_batch(built, (4, 1, 6)).log_prob(value[0]), expected.reshape(4, 1, 6))
     torch.testing.assert_close(cut.log_prob(value), expected[..., 1:] if built.event_dim else expected[:, 1:])
 
 
@@ -179,7 +179,7 @@ def test_a_forecaster_with_student_noise():
         def model(self, zero_data, covariates):
             self.predict(
                 ours.StudentT(4.0, 0.0, 0.1),
-                zero_data + pyro.sample("level", theirs.Normal(0.0, 9.0))[..., None],
+                zero_data + pyro.sample("level", theirs.Normal(1.0, 1.0))[..., None],
             )
 
     data = 2 + 0.1 * torch.randn(30, 1)

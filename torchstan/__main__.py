@@ -17,8 +17,7 @@ def _cuda_support() -> str:
 
 if __name__ == "__main__":
     print(f"torchstan {__version__}, with torch {torch.__version__}")
-    print(
-        f"instruction set: {backends.instruction_set()} (of {', '.join(backends.available_instruction_sets())})"
-    )
+    choices = ", ".join(backends.available_instruction_sets())
+    print(f"instruction set: {backends.instruction_set()} (of {choices})")
     print(f"threads: {torch.get_num_threads()}")
     print(f"CUDA: {_cuda_support()}")
