@@ -99,5 +99,5 @@ def test_the_operators_pass_opcheck(dtype, device):
         )
     for op in DENSITIES:
         for total in (False, True) if op.name != "lkj_cov_lpdf" else ():
-            arguments = op.name, op.sample((2,), device, dtype), 0b11, dtype, total, False
+            arguments = op.name, op.sample((2,), device, dtype), 0b11, dtype, total
             torch.library.opcheck(operators.evaluate, arguments, **checks)

@@ -20,7 +20,6 @@ def evaluate(
     wanted: int,
     dtype: torch.dtype,
     total: bool,
-    propto: bool,
     design: tuple[Tensor | float, Tensor | float] | None,
     wants_beta: bool,
 ) -> list[Tensor]:

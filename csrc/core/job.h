@@ -72,7 +72,6 @@ struct Matrices {
 struct Request {
   int order = 1;
   unsigned outputs = 0;  // a bit for each one that is wanted
-  bool propto = false;
   int column = 0;
 
   TS_INLINE bool wants(int output) const { return (outputs >> output) & 1; }

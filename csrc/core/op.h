@@ -55,9 +55,8 @@ struct Array {
 template <class T, int Reals>
 struct Partials : Array<T, Reals> {
   unsigned wanted;
-  bool propto;
 
-  TS_INLINE Partials(unsigned wanted, bool propto) : wanted(wanted), propto(propto) {
+  TS_INLINE explicit Partials(unsigned wanted) : wanted(wanted) {
     for (int i = 0; i < Reals; ++i) (*this)[i] = T(0);
   }
   TS_INLINE bool wants(int i) const { return (wanted >> i) & 1; }
@@ -158,7 +157,7 @@ struct Call<Op, std::integer_sequence<int, I...>> {
 template <class Op, class T, class Terms>
 TS_INLINE Array<T, kOutputs<Op, 1>> value_and_partials(const Array<T, Op::kInputs>& x, const Terms& terms,
                                                        const Request& request) {
-  Partials<T, Op::kReals> d(request.outputs >> 1, request.propto);
+  Partials<T, Op::kReals> d(request.outputs >> 1);
   Array<T, kOutputs<Op, 1>> outputs;
   outputs[0] = Call<Op>::eval(x, terms, d);
   for (int i = 0; i < Op::kReals; ++i) outputs[1 + i] = d[i];
@@ -169,7 +168,7 @@ template <class Op, class T>
 TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<T, Op::kInputs>& x, const Request& request) {
   Array<Dual<T>, Op::kInputs> seeded;
   for (int i = 0; i < Op::kInputs; ++i) seeded[i] = {x[i], T(double(i == Op::kCounts + request.column))};
-  Partials<Dual<T>, Op::kReals> d(request.outputs, false);
+  Partials<Dual<T>, Op::kReals> d(request.outputs);
   Call<Op>::eval(seeded, Call<Op>::terms(seeded), d);
   Array<T, kOutputs<Op, 2>> outputs;
   for (int i = 0; i < Op::kReals; ++i) outputs[i] = d[i].tangent;

@@ -30,7 +30,7 @@ template <class T, int Reals>
 struct EmptyTail {
   bool is_upper = false;
   T value = T(0);  // a zero, with its derivative for the Hessian
-  Partials<T, Reals> partials{0, false};
+  Partials<T, Reals> partials{0};
 
   // Each passes its condition on, and notes which tail that empties.
   TS_INLINE bool if_below(bool condition) { return condition; }

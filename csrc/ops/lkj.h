@@ -25,7 +25,7 @@ struct Normaliser {
     const Factorial<T> half(T(0.5));
     value = slope = 0;
     for (int64_t n = 1; n < size; ++n) {
-      Partials<T, 2> d(0b10, false);
+      Partials<T, 2> d(0b10);
       value -= double(n) * double(gamma_ratios::LogBeta::eval(half.x, T(eta + 0.5 * double(n - 1)), half, d));
       slope -= double(n) * double(d[1]);
     }

@@ -221,7 +221,7 @@ struct ZeroInflated : Op<1, 3, 0b0100> {
 
   template <class T>
   TS_INLINE static T eval(T n, T mean, T phi, T gate, const Factorial<T>& shape, Partials<T, 3>& d) {
-    Partials<T, 2> plain(d.wanted, d.propto);
+    Partials<T, 2> plain(d.wanted);
     const InflatedMass<T> mass = zero_inflate(n == T(0), Plain::eval(n, mean, phi, shape, plain), gate);
     d[0] = mass.plain_share * plain[0];
     d[1] = mass.plain_share * plain[1];

@@ -70,7 +70,7 @@ int inspect(const py::sequence& arguments) {
 }
 
 py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype,
-                  bool total, bool propto, const py::object& design, bool wants_beta) {
+                  bool total, const py::object& design, bool wants_beta) {
   constexpr int kPredictor = 1;  // a regression adds to the argument after the outcome
   Launcher launcher(op, views_of(arguments), design_of(design, kPredictor));
   const auto [counts, reals, shared] = launcher.signature();
@@ -84,7 +84,7 @@ py::list evaluate(std::string_view op, const py::sequence& arguments, unsigned w
   }
   py::list tensors = tensors_of(outputs);
   if (wants_beta && !design.is_none()) tensors.append(launcher.pull_back(1 + kPredictor - counts, working));
-  launcher.run(outputs, {1, 0, propto}, working == DType::kFloat32);
+  launcher.run(outputs, {}, working == DType::kFloat32);
   return tensors;
 }
 

@@ -23,12 +23,12 @@ class _ScalarConstrain(MatrixMap):
     """y -> tanh y and its log Jacobian, by elementwise ops. The partial of log cosh is the value."""
 
     def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:
-        log_cosh, tanh = _C.evaluate("log_cosh", (x,), 1, dtype, False, False, None, False)
+        log_cosh, tanh = _C.evaluate("log_cosh", (x,), 1, dtype, False, None, False)
         return [tanh, log_cosh.mul_(-2)]
 
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
         arguments = [0.0 if given is None else given for given in (x, *gradients[:2])]
-        return _C.evaluate(self.reverse_name, arguments, 0, dtype, False, False, None, False)[0]
+        return _C.evaluate(self.reverse_name, arguments, 0, dtype, False, None, False)[0]
 
 
 class _MatrixConstrain(MatrixMap):
@@ -106,9 +106,7 @@ class _CovarianceLKJ(Kernel):
     def is_direct(self, arguments: Sequence[Argument]) -> bool:
         return False
 
-    def differentiably(
-        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
-    ) -> Tensor:
+    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         self.result_shape(arguments)
         covariance, mu, sigma, eta = arguments
         covariance = covariance.double()

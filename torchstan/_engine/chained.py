@@ -18,7 +18,7 @@ class ChainedKernel(Kernel):
         super().__init__(name, argument)
         self.derivative = derivative
 
-    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         return reduced(_Chained.apply(self.name, working_dtype(dtype), *arguments), dtype, total)
 
 
@@ -26,7 +26,7 @@ class ChainedKernel(Kernel):
 class _Chained(Function):
     @staticmethod
     def forward(op: str, dtype: torch.dtype, x: Tensor) -> Any:
-        return operators.evaluate(op, [x], 0, dtype, False, False)[0]
+        return operators.evaluate(op, [x], 0, dtype, False)[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -37,7 +37,7 @@ class _Chained(Function):
     @staticmethod
     def _times_slope(ctx: Any, change: Tensor) -> Any:
         kernel: Any = operators.KERNELS[ctx.op]
-        slope = kernel.derivative.generally(ctx.saved_tensors, ctx.dtype, False, False)
+        slope = kernel.derivative.generally(ctx.saved_tensors, ctx.dtype, False)
         return _weighted_sum(ctx.dtype, [(change, slope)])
 
     @staticmethod

@@ -119,8 +119,8 @@ class ValueAlone(Function):
     """For ``vmap`` where nothing can ask for a derivative."""
 
     @staticmethod
-    def forward(op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor) -> Any:
-        return operators.evaluate(op, arguments, 0, dtype, False, propto)[0]
+    def forward(op: str, dtype: torch.dtype, *arguments: Tensor) -> Any:
+        return operators.evaluate(op, arguments, 0, dtype, False)[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -128,9 +128,9 @@ class ValueAlone(Function):
 
     @staticmethod
     def vmap(
-        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return operators.KERNELS[op].map_value(dims[3:], arguments, dtype, propto), 0
+        return operators.KERNELS[op].map_value(dims[2:], arguments, dtype), 0
 
 
 @_with_signature
@@ -138,14 +138,14 @@ class ValueAndPartials(Function):
     """The partials are outputs too, and so are differentiable. The caller keeps the value alone."""
 
     @staticmethod
-    def forward(op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor) -> tuple[Tensor, ...]:
+    def forward(op: str, dtype: torch.dtype, *arguments: Tensor) -> tuple[Tensor, ...]:
         reals = (1 << len(arguments)) - (1 << operators.KERNELS[op].counts)
-        return tuple(operators.evaluate(op, arguments, reals, dtype, False, propto))
+        return tuple(operators.evaluate(op, arguments, reals, dtype, False))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.set_materialize_grads(False)
-        ctx.op, ctx.dtype, _, *arguments = inputs
+        ctx.op, ctx.dtype, *arguments = inputs
         ctx.hessian = None
         ctx.arity, ctx.counts = len(arguments), operators.KERNELS[ctx.op].counts
         ctx.save_for_backward(*arguments, *output[1:])
@@ -163,7 +163,7 @@ class ValueAndPartials(Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
         if any(needed[: ctx.counts]):
             refuse_count_derivative(ctx.op, needed.index(True))
         rows = [[partial] for partial in saved[ctx.arity :]]
@@ -172,7 +172,7 @@ class ValueAndPartials(Function):
                 rows, ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity]), strict=True
             ):
                 row += second
-        unused: tuple[Any, ...] = (None,) * (3 + ctx.counts)
+        unused: tuple[Any, ...] = (None,) * (2 + ctx.counts)
         return unused + tuple(
             _weighted_sum(ctx.dtype, zip(gradients, row, strict=False)) if need else None
             for row, need in zip(rows, needed[ctx.counts :], strict=True)
@@ -180,7 +180,7 @@ class ValueAndPartials(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Any, ...]:
-        saved, tangents = ctx.saved_tensors, tangents[3:]
+        saved, tangents = ctx.saved_tensors, tangents[2:]
         for position in range(ctx.counts):
             if tangents[position] is not None:
                 refuse_count_derivative(ctx.op, position)
@@ -189,6 +189,6 @@ class ValueAndPartials(Function):
 
     @staticmethod
     def vmap(
-        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, propto: bool, *arguments: Tensor
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return ValueAndPartials.apply(op, dtype, propto, *batch_first(dims[3:], arguments)), 0
+        return ValueAndPartials.apply(op, dtype, *batch_first(dims[2:], arguments)), 0

@@ -42,7 +42,7 @@ class DirichletMultinomialKernel(Kernel):
         return broadcast_shape(self.names, (ns, alpha))[:-1]
 
     def evaluate(
-        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
         return _C.evaluate_dirichlet_multinomial(arguments, bool(wanted & _ALPHA), dtype, total)
 
@@ -58,7 +58,7 @@ class DirichletMultinomialKernel(Kernel):
             *chain_rule(gradient if call.total else gradient.unsqueeze(-1), partials, tensors[1:], direct),
         ]
 
-    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """Each count is beta-binomial among the trials that the categories before it left."""
         # With the largest shape last, no partial sum of the gradient is much larger than the whole.
         ns, alpha, order = torch.broadcast_tensors(*arguments, arguments[1].argsort(-1))
@@ -71,5 +71,5 @@ class DirichletMultinomialKernel(Kernel):
         invalid = ns.isnan().any(-1, keepdim=True) | ~((alpha > 0) & alpha.isfinite()).all(-1, keepdim=True)
         n, trials = n.masked_fill(outside, -1), torch.where(invalid, math.nan, trials.masked_fill(outside, 0))
         others = torch.nn.functional.pad(_later_totals(alpha), (0, 1), value=1.0)
-        terms = self.beta_binomial.differentiably((n, trials, alpha, others), torch.float64, total, propto)
+        terms = self.beta_binomial.differentiably((n, trials, alpha, others), torch.float64, total)
         return (terms if total else terms.sum(-1)).to(dtype)

@@ -23,15 +23,14 @@ class Call:
     wanted: int  # a bit for each argument that needs a gradient
     dtype: torch.dtype
     total: bool
-    propto: bool
     direct: bool  # nothing is watching, so the kernel may be called past torch's dispatcher
 
     def evaluate(self, arguments: Sequence[Argument]) -> list[Tensor]:
         """The value and the partials that the kernel keeps for backward."""
         if self.direct:
-            return self.kernel.evaluate(arguments, self.wanted, self.dtype, self.total, self.propto)
+            return self.kernel.evaluate(arguments, self.wanted, self.dtype, self.total)
         results: list[Tensor] = operators.evaluate(
-            self.kernel.name, arguments, self.wanted, self.dtype, self.total, self.propto
+            self.kernel.name, arguments, self.wanted, self.dtype, self.total
         )
         return results
 
@@ -84,7 +83,7 @@ def _differentiable_gradients(
     # Views keep the gradients apart where two arguments are one tensor, or one comes from another.
     arguments = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
     needed = [bool(call.wanted >> i & 1) for i in range(len(arguments))]
-    value = call.kernel.generally(arguments, call.dtype, call.total, call.propto)
+    value = call.kernel.generally(arguments, call.dtype, call.total)
     inputs = [x for x, need in zip(arguments, needed, strict=True) if need]
     gradients = iter(torch.autograd.grad(value, inputs, gradient, create_graph=True))
     return [next(gradients) if need else None for need in needed]

@@ -46,7 +46,7 @@ class Kernel:
         self.counts = _C.count_arguments(name) if counts is None else counts
         operators.KERNELS[name] = self
 
-    def __call__(self, *arguments: Argument, reduction: str = "none", propto: bool = False) -> Tensor:
+    def __call__(self, *arguments: Argument, reduction: str = "none") -> Tensor:
         total = reduction == "sum"
         if not total and reduction != "none":
             raise ValueError(f'reduction must be "none" or "sum", not {reduction!r}')
@@ -57,9 +57,9 @@ class Kernel:
         ):
             arguments = self.check(arguments)
             dtype = result_dtype(arguments, self.counts)
-            return operators.call(self.name, as_tensors(arguments), dtype, total, propto)  # type: ignore[no-any-return]
+            return operators.call(self.name, as_tensors(arguments), dtype, total)  # type: ignore[no-any-return]
         try:
-            return self._fused(arguments, wanted, result_dtype(arguments, self.counts), total, propto, True)
+            return self._fused(arguments, wanted, result_dtype(arguments, self.counts), total, True)
         except ValueError as error:
             refusal = error
         self.check(arguments)  # says which argument it was
@@ -75,16 +75,12 @@ class Kernel:
         """Whether a call with plain arguments can go straight to the kernel."""
         return modes.is_unobserved(arguments)
 
-    def differentiably(
-        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
-    ) -> Tensor:
+    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """The body of the operator ``torchstan::call``."""
         if modes.is_transformed():
-            return modes.below_functionalize(
-                lambda inner: self.generally(inner, dtype, total, propto), arguments
-            )
+            return modes.below_functionalize(lambda inner: self.generally(inner, dtype, total), arguments)
         wanted = sum(x.requires_grad << i for i, x in enumerate(arguments))
-        return self._fused(arguments, wanted, dtype, total, propto, modes.is_plain(arguments))
+        return self._fused(arguments, wanted, dtype, total, modes.is_plain(arguments))
 
     def _fused(
         self,
@@ -92,37 +88,32 @@ class Kernel:
         wanted: int,
         dtype: torch.dtype,
         total: bool,
-        propto: bool,
         direct: bool,
     ) -> Tensor:
         if wanted and torch.is_grad_enabled():
-            return apply_fused(Call(self, wanted, dtype, total, propto, direct), *arguments)
-        return Call(self, 0, dtype, total, propto, direct).evaluate(arguments)[0]
+            return apply_fused(Call(self, wanted, dtype, total, direct), *arguments)
+        return Call(self, 0, dtype, total, direct).evaluate(arguments)[0]
 
-    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """The route that any mode can differentiate twice."""
         if modes.is_value_only():
-            return self.value_alone(arguments, dtype, total, propto)
-        return reduced(
-            ValueAndPartials.apply(self.name, working_dtype(dtype), propto, *arguments)[0], dtype, total
-        )
+            return self.value_alone(arguments, dtype, total)
+        return reduced(ValueAndPartials.apply(self.name, working_dtype(dtype), *arguments)[0], dtype, total)
 
-    def value_alone(
-        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
-    ) -> Tensor:
-        return reduced(ValueAlone.apply(self.name, working_dtype(dtype), propto, *arguments), dtype, total)
+    def value_alone(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
+        return reduced(ValueAlone.apply(self.name, working_dtype(dtype), *arguments), dtype, total)
 
     def map_value(
-        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype, propto: bool
+        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype
     ) -> Tensor:
         """``value_alone`` along ``vmap``'s dimensions, with the result's first."""
-        return self.value_alone(batch_first(dims, arguments), dtype, False, propto)
+        return self.value_alone(batch_first(dims, arguments), dtype, False)
 
     def evaluate(
-        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
         """The value, then the partial of each wanted argument."""
-        return _C.evaluate(self.name, arguments, wanted >> self.counts, dtype, total, propto, None, False)
+        return _C.evaluate(self.name, arguments, wanted >> self.counts, dtype, total, None, False)
 
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
         shape = self.result_shape(arguments)

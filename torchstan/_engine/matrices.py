@@ -68,7 +68,7 @@ class MatrixDensity(Kernel):
         names = f"the batch of {self.names[0]}", self.names[1]
         return broadcast_shape(names, (self.split(x)[0], shape_of(parameter)))
 
-    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         x, parameter = arguments
         value = self.formula(x.double(), parameter.to(x.device, torch.float64), self.split(x)[1])
         return (value.sum() if total else value).to(dtype)
@@ -84,13 +84,13 @@ class MatrixDensity(Kernel):
         return _C.evaluate_matrices(self.name, arguments, size, wanted << 1, dtype, scalar_dtype)
 
     def evaluate(
-        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
         """The partials are those of each matrix's own value, for a total too."""
         results = self.for_each_matrix(arguments, wanted, dtype, self._scalar_dtype(dtype, total))
         value = results[0]
         if total and value.ndim:  # unlike torch's sum, this one does not depend on the number of threads
-            (value,) = _C.evaluate("chain_rule", (1.0, value), 0, torch.float64, True, False, None, False)
+            (value,) = _C.evaluate("chain_rule", (1.0, value), 0, torch.float64, True, None, False)
         results[0] = value if value.dtype is dtype else value.to(dtype)
         return results
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 KERNELS: dict[str, "Kernel"] = {}
 
 
-def _call(op: str, arguments: list[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
-    return KERNELS[op].differentiably(arguments, dtype, total, propto)
+def _call(op: str, arguments: list[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
+    return KERNELS[op].differentiably(arguments, dtype, total)
 
 
 def _evaluate(op: str, *request: Any) -> list[Tensor]:
@@ -27,7 +27,7 @@ def _evaluate(op: str, *request: Any) -> list[Tensor]:
 
 
 def _fake_evaluate(
-    op: str, arguments: list[Tensor], wanted: int, dtype: torch.dtype, total: bool, _: bool
+    op: str, arguments: list[Tensor], wanted: int, dtype: torch.dtype, total: bool
 ) -> list[Tensor]:
     return KERNELS[op].allocate(arguments, wanted, dtype, total)
 
@@ -40,10 +40,8 @@ def _fake_hessian(op: str, arguments: list[Tensor], dtype: torch.dtype) -> list[
 
 
 _library = torch.library.Library("torchstan", "DEF")
-_library.define("call(str op, Tensor[] arguments, ScalarType dtype, bool total, bool propto) -> Tensor")
-_library.define(
-    "evaluate(str op, Tensor[] arguments, int wanted, ScalarType dtype, bool total, bool propto) -> Tensor[]"
-)
+_library.define("call(str op, Tensor[] arguments, ScalarType dtype, bool total) -> Tensor")
+_library.define("evaluate(str op, Tensor[] arguments, int wanted, ScalarType dtype, bool total) -> Tensor[]")
 _library.define("hessian(str op, Tensor[] arguments, ScalarType dtype) -> Tensor[]")
 _library.impl("call", _call, "CompositeImplicitAutograd")
 _library.impl("call", _call, "FuncTorchDynamicLayerFrontMode")

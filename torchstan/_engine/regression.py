@@ -57,48 +57,42 @@ class RegressionKernel(Kernel):
         x = arguments[1]
         return self._fuses(x) and not x.requires_grad and modes.is_unobserved(arguments)  # type: ignore[union-attr]
 
-    def differentiably(
-        self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool
-    ) -> Tensor:
+    def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         x = arguments[1]
         if not self._fuses(x):
-            return self.generally(arguments, dtype, total, propto)
+            return self.generally(arguments, dtype, total)
         if total and x.requires_grad and torch.is_grad_enabled():  # x's gradient needs each row's partial
-            return reduced(
-                super().differentiably(arguments, working_dtype(dtype), False, propto), dtype, total
-            )
-        return super().differentiably(arguments, dtype, total, propto)
+            return reduced(super().differentiably(arguments, working_dtype(dtype), False), dtype, total)
+        return super().differentiably(arguments, dtype, total)
 
-    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         if self._fuses(arguments[1]) and modes.is_value_only():
-            return self.value_alone(arguments, dtype, total, propto)
-        return self._unfused(*arguments, dtype=dtype, total=total, propto=propto)
+            return self.value_alone(arguments, dtype, total)
+        return self._unfused(*arguments, dtype=dtype, total=total)
 
-    def _unfused(self, *arguments: Tensor, dtype: torch.dtype, total: bool, propto: bool) -> Tensor:
+    def _unfused(self, *arguments: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
         y, x, alpha, beta, phi = arguments
         eta = linear_predictor(x, alpha, beta, working_dtype(dtype))
-        return self.likelihood.differentiably((y, eta, phi), dtype, total, propto)
+        return self.likelihood.differentiably((y, eta, phi), dtype, total)
 
     def map_value(
-        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype, propto: bool
+        self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype
     ) -> Tensor:
         if dims[1] is not None:  # the kernel takes one x
-            value: Tensor = torch.vmap(self._unfused, tuple(dims))(
-                *arguments, dtype=dtype, total=False, propto=propto
-            )
+            value: Tensor = torch.vmap(self._unfused, tuple(dims))(*arguments, dtype=dtype, total=False)
             return value
         y, alpha, beta, phi = batch_first([dims[0], *dims[2:]], [arguments[0], *arguments[2:]])
-        return self.value_alone((y, arguments[1], alpha, beta, phi), dtype, False, propto)
+        return self.value_alone((y, arguments[1], alpha, beta, phi), dtype, False)
 
     def evaluate(
-        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool, propto: bool
+        self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
         """A total has a partial in each wanted argument; each row has one in the predictor and in phi."""
         y, x, alpha, beta, phi = arguments
         partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
         wants_beta = total and bool(wanted & _BETA)
         results = _C.evaluate(
-            self.likelihood.name, (y, alpha, phi), partials, dtype, total, propto, (x, beta), wants_beta
+            self.likelihood.name, (y, alpha, phi), partials, dtype, total, (x, beta), wants_beta
         )
         if wants_beta and wanted & _PHI:
             results[-2], results[-1] = results[-1], results[-2]

@@ -65,14 +65,14 @@ def corr_matrix_free(Omega: Tensor) -> Tensor:
 
 def lkj_corr_lpdf(Omega: Tensor, eta: Argument, *, reduction: str = "none", propto: bool = False) -> Tensor:
     """The LKJ density of a correlation matrix, proportional to ``det(Omega) ** (eta - 1)``."""
-    return kernels.matrix_lpdf(Omega, eta, reduction=reduction, propto=propto)
+    return kernels.matrix_lpdf(Omega, eta, reduction=reduction)
 
 
 def lkj_corr_cholesky_lpdf(
     L: Tensor, eta: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """The density of the Cholesky factor of an LKJ matrix. It reads only the diagonal of L."""
-    return kernels.factor_lpdf(L, eta, reduction=reduction, propto=propto)
+    return kernels.factor_lpdf(L, eta, reduction=reduction)
 
 
 def lkj_cov_lpdf(
@@ -89,18 +89,18 @@ def lkj_cov_lpdf(
     ``mu`` and ``sigma`` broadcast against ``(..., K)``. As in Stan there is no Jacobian, so this is not a
     density over Sigma. ``distributions.LKJCovariance`` is one.
     """
-    return kernels.covariance_lpdf(Sigma, mu, sigma, eta, reduction=reduction, propto=propto)
+    return kernels.covariance_lpdf(Sigma, mu, sigma, eta, reduction=reduction)
 
 
 def lkj_corr_cholesky_unconstrained_lpdf(
     y: Tensor, eta: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """``lkj_corr_cholesky_lpdf`` of ``cholesky_corr_constrain(y)`` plus the log Jacobian, from y alone."""
-    return kernels.factor_unconstrained_lpdf(y, eta, reduction=reduction, propto=propto)
+    return kernels.factor_unconstrained_lpdf(y, eta, reduction=reduction)
 
 
 def lkj_corr_unconstrained_lpdf(
     y: Tensor, eta: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """``lkj_corr_lpdf`` of ``corr_matrix_constrain(y)`` plus the log Jacobian, in O(K^2) time."""
-    return kernels.matrix_unconstrained_lpdf(y, eta, reduction=reduction, propto=propto)
+    return kernels.matrix_unconstrained_lpdf(y, eta, reduction=reduction)

@@ -41,7 +41,7 @@ def beta_binomial_lpmf(
 
     The mass is ``choose(N, n) B(alpha + n, beta + N - n) / B(alpha, beta)``.
     """
-    return _beta_binomial(n, N, alpha, beta, reduction=reduction, propto=propto)
+    return _beta_binomial(n, N, alpha, beta, reduction=reduction)
 
 
 def beta_neg_binomial_lpmf(
@@ -57,26 +57,26 @@ def beta_neg_binomial_lpmf(
 
     The mass is ``Gamma(n + r) / (n! Gamma(r)) B(alpha + r, beta + n) / B(alpha, beta)``.
     """
-    return _beta_neg_binomial(n, r, alpha, beta, reduction=reduction, propto=propto)
+    return _beta_neg_binomial(n, r, alpha, beta, reduction=reduction)
 
 
 def yule_simon_lpmf(n: Argument, alpha: Argument, *, reduction: str = "none", propto: bool = False) -> Tensor:
     """The log of ``alpha B(n, alpha + 1)``, for n >= 1."""
-    return _yule_simon(n, alpha, reduction=reduction, propto=propto)
+    return _yule_simon(n, alpha, reduction=reduction)
 
 
 def dirichlet_multinomial_lpmf(
     ns: Tensor, alpha: Tensor, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """The log mass of counts whose chances are Dirichlet(alpha), given their total. Both are (..., K)."""
-    return _dirichlet_multinomial(ns, alpha, reduction=reduction, propto=propto)
+    return _dirichlet_multinomial(ns, alpha, reduction=reduction)
 
 
 def neg_binomial_lpmf(
     n: Argument, alpha: Argument, beta: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """The log mass of a Poisson count whose mean is Gamma(alpha, rate beta)."""
-    return _neg_binomial(n, alpha, beta, reduction=reduction, propto=propto)
+    return _neg_binomial(n, alpha, beta, reduction=reduction)
 
 
 def zero_inflated_neg_binomial_2_lpmf(
@@ -89,7 +89,7 @@ def zero_inflated_neg_binomial_2_lpmf(
     propto: bool = False,
 ) -> Tensor:
     """An extra zero with the chance ``sigmoid(gate_logit)``, and otherwise ``neg_binomial_2_lpmf``."""
-    return _zero_inflated(n, mu, phi, gate_logit, reduction=reduction, propto=propto)
+    return _zero_inflated(n, mu, phi, gate_logit, reduction=reduction)
 
 
 def neg_binomial_2_lpmf(
@@ -99,14 +99,14 @@ def neg_binomial_2_lpmf(
 
     A mean of 0 is the point mass at 0, and an infinite ``phi`` is the Poisson distribution.
     """
-    return _neg_binomial_2(n, mu, phi, reduction=reduction, propto=propto)
+    return _neg_binomial_2(n, mu, phi, reduction=reduction)
 
 
 def neg_binomial_2_log_lpmf(
     n: Argument, eta: Argument, phi: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """``neg_binomial_2_lpmf(n, exp(eta), phi)``, also where ``exp(eta)`` would overflow or underflow."""
-    return _neg_binomial_2_log(n, eta, phi, reduction=reduction, propto=propto)
+    return _neg_binomial_2_log(n, eta, phi, reduction=reduction)
 
 
 def neg_binomial_2_log_glm_lpmf(
@@ -123,4 +123,4 @@ def neg_binomial_2_log_glm_lpmf(
 
     ``x`` is (N, K) and ``beta`` is (..., K). ``y``, ``alpha`` and ``phi`` broadcast against (..., N).
     """
-    return _neg_binomial_2_log_glm(y, x, alpha, beta, phi, reduction=reduction, propto=propto)
+    return _neg_binomial_2_log_glm(y, x, alpha, beta, phi, reduction=reduction)

@@ -20,7 +20,7 @@ def student_t_lpdf(
     y: Argument, nu: Argument, mu: Argument, sigma: Argument, *, reduction: str = "none", propto: bool = False
 ) -> Tensor:
     """The log density of ``mu + sigma * t``, where t has ``nu`` degrees of freedom."""
-    return _student_t(y, nu, mu, sigma, reduction=reduction, propto=propto)
+    return _student_t(y, nu, mu, sigma, reduction=reduction)
 
 
 def multi_student_t_lpdf(
