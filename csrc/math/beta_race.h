@@ -153,7 +153,10 @@ TS_OUTLINE RaceTail<T, K> race_tail(const BetaRace<T, K>& given) {
                  select(is_far, geometric, add_integral(rest, log_h, sum + correction, active && !is_far)),
                  sum);
   }
-  return {log_h + log(sum), is_reversed};
+  // With four shapes beyond 1e30, both variables are narrower than a double's spacing. Where their means then
+  // agree to rounding, log h has no digit left, and the sum may pass 1.
+  const J log_tail = log_h + log(sum);
+  return {select(log_tail.value > T(0), J(kNaN), log_tail), is_reversed};
 }
 
 }  // namespace ts

@@ -145,8 +145,8 @@ def correlations_of(covariance: Tensor) -> Tensor:
     """The diagonal is exactly 1, but for a variance that is not positive and finite, which it keeps."""
     variance = covariance.diagonal(0, -2, -1)
     inside = (variance > 0) & (variance < math.inf)
-    scale = torch.where(inside, variance, 1).rsqrt()
+    scale = torch.where(inside, variance, 1).sqrt()  # the slope of its reciprocal would overflow
     is_finite = covariance.isfinite()
-    scaled = torch.where(is_finite, covariance, 0) * scale.unsqueeze(-1) * scale.unsqueeze(-2)
+    scaled = torch.where(is_finite, covariance, 0) / scale.unsqueeze(-1) / scale.unsqueeze(-2)
     is_unit = (identity_like(covariance) == 1) & inside.unsqueeze(-1)
     return torch.where(is_unit, 1, torch.where(is_finite, scaled, covariance))

@@ -53,7 +53,7 @@ def checked_factor(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
-    symmetric = matrix / 2 + matrix.mT / 2
+    symmetric = torch.lerp(matrix, matrix.mT, 0.5)
     factor, failure = torch.linalg.cholesky_ex(symmetric.detach())
     valid = (failure == 0) & factor.diagonal(0, -2, -1).isfinite().all(-1)
     chosen, identity = valid[..., None, None], identity_like(matrix)

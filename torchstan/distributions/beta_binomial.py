@@ -84,13 +84,13 @@ class BetaBinomial(Count):
     @property
     def mean(self) -> Tensor:
         alpha, beta, trials = self._doubles()
-        return self._statistic(trials * (alpha / (alpha + beta)))
+        return self._statistic(trials / (1 + beta / alpha))
 
     @property
     def variance(self) -> Tensor:
         alpha, beta, trials = self._doubles()
-        total = alpha + beta
-        return self._statistic(trials * (alpha / total) * (beta / total) * ((total + trials) / (total + 1)))
+        binomial = trials / (1 + beta / alpha) / (1 + alpha / beta)
+        return self._statistic(binomial * (1 + (trials - 1) / (alpha + beta + 1)))
 
     @property
     def mode(self) -> Tensor:

@@ -229,19 +229,24 @@ class LKJCovariance(_LKJFamily):
         noise = torch.randn((*sample_shape, *mu.shape), dtype=mu.dtype, device=mu.device)
         return torch.cat([super()._coordinates(sample_shape), mu + sigma * noise], -1)
 
-    def _mean_variances(self) -> Tensor:
-        mu, sigma = self._scale_parameters()
-        return (2 * (mu + sigma.square())).exp()
-
     @property
     def mean(self) -> Tensor:
-        return self._statistic(self._mean_variances().diag_embed(), self._event_shape)
+        mu, sigma = self._scale_parameters()
+        return self._statistic((2 * (mu + sigma.square())).exp().diag_embed(), self._event_shape)
 
     @property
     def variance(self) -> Tensor:
-        means = self._mean_variances()
-        relative = self._variance_of_correlations() + (4 * self.sigma.double().square()).expm1().diag_embed()
-        return self._statistic(relative * means.unsqueeze(-1) * means.unsqueeze(-2), self._event_shape)
+        """Relative to the product of two mean variances, it is a correlation's, or e^(4 sigma^2) - 1."""
+        mu, sigma = self._scale_parameters()
+        log_means, spread = 2 * (mu + sigma.square()), 4 * sigma.square()
+        is_diagonal = self._identity() == 1
+        log_relative = torch.where(
+            is_diagonal,
+            (spread + (-spread).expm1().neg().log()).unsqueeze(-1),
+            torch.where(is_diagonal, 1, self._variance_of_correlations()).log(),
+        )
+        variance = (log_relative + log_means.unsqueeze(-1) + log_means.unsqueeze(-2)).exp()
+        return self._statistic(variance, self._event_shape)
 
     def entropy(self) -> Tensor:
         mu, sigma = self._scale_parameters()

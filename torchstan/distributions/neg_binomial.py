@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.distributions import constraints
+from torch.nn.functional import logsigmoid
 
 from .. import functional
 from .._engine import Argument, Kernel
@@ -172,18 +173,25 @@ class ZeroInflatedNegativeBinomial2(_ByMean):
         is_extra = torch.rand_like(counts, dtype=torch.float64) < self._double("gate_logits").sigmoid()
         return counts.masked_fill(is_extra, 0)
 
+    def _weighted_mean(self, log_weight: Tensor) -> Tensor:
+        if "mu" in self._given:
+            return self._mean() * log_weight.exp()
+        return (self._log_mean() + log_weight).exp()
+
     @property
     def mean(self) -> Tensor:
-        return self._statistic(self._double("gate_logits").neg().sigmoid() * self._mean())
+        return self._statistic(self._weighted_mean(logsigmoid(-self._double("gate_logits"))))
 
     @property
     def variance(self) -> Tensor:
-        gate, mean = self._double("gate_logits"), self._mean()
-        return self._statistic(
-            gate.neg().sigmoid()
-            * mean
-            * (1 + self._odds() + gate.sigmoid() * torch.where(gate == -math.inf, 0, mean))
+        """(1 - gate) (mu + mu^2 / phi + gate mu^2), with each weight applied before anything overflows."""
+        gate = self._double("gate_logits")
+        kept = logsigmoid(-gate)
+        dispersed, inflated = (
+            self._weighted_mean((kept + log_factor) / 2).square()
+            for log_factor in (-self._precision().log(), logsigmoid(gate))
         )
+        return self._statistic(self._weighted_mean(kept) + dispersed + inflated)
 
     @property
     def mode(self) -> Tensor:
