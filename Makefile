@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 CPP_FILES := $(shell find csrc bench -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 TORCH_STAMP := $(VENV)/.torch-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 
-.PHONY: demo test lint format bench gpu-check build clean
+.PHONY: demo test lint format bench gpu-check sanitize install-check build clean
 
 demo: build
 	$(BIN)/python examples/doctor_visits.py
@@ -30,6 +30,23 @@ format: $(VENV)/.dev
 
 bench: build $(VENV)/.bench
 	$(BIN)/python -m bench $(ARGS)
+
+# A copy of the tree, with every CPU backend and the CUDA kernels' code. Python itself is not instrumented, so
+# the runtime is preloaded, and its leaks are not ours.
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+SANITIZED_TESTS ?= tests/test_properties.py tests/test_layouts.py tests/test_concurrency.py
+sanitize: $(VENV)/.dev
+	mkdir -p build/sanitize
+	rm -rf $(addprefix build/sanitize/,csrc tests torchstan)
+	cp -pr csrc tests torchstan setup.py pyproject.toml README.md LICENSE build/sanitize
+	cd build/sanitize && TORCHSTAN_CUDA=0 TORCHSTAN_TEST_BACKENDS=1 LDFLAGS='$(SANITIZERS)' \
+	  CXXFLAGS='-O0 -g1 -DTS_COLD_BUILD $(SANITIZERS)' $(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  OMP_NUM_THREADS=1 $(abspath $(BIN))/python -m pytest -q --capture=sys $(SANITIZED_TESTS)
+
+install-check: $(VENV)/.dev
+	$(BIN)/python tools/install_check.py --torch='$(TORCH)' $(ARGS)
 
 gpu-check:
 	$(PYTHON) tools/gpu_check.py $(ARGS)

@@ -1,4 +1,6 @@
 // The CPU backend of one instruction set.
+#include <pthread.h>
+
 #include <exception>
 
 #include "cpu/rows.h"
@@ -7,10 +9,14 @@
 namespace ts::cpu {
 namespace {
 
+// OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
+bool is_forked = false;
+[[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+
 template <class Share>
 void run_shares(const Job& job, int threads, const Share& run_share) {
-  if (threads == 1) {
-    run_share(0);
+  if (threads == 1 || is_forked) {
+    for (int thread = 0; thread < threads; ++thread) run_share(thread);
   } else {
     std::exception_ptr failure;  // one that left the parallel region would end the process
     // The team keeps torch's size even where some of it idles: resizing it costs more than the job.
