@@ -240,6 +240,13 @@ def test_bounds_that_have_crossed_give_no_value():
     assert model.log_prob(torch.tensor([2.0, 0.0])).isnan()
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_derivatives_where_the_caller_switched_them_off(mode):
+    with mode():
+        assert binomial().log_prob_grad(torch.zeros(1))[1].item() == pytest.approx(4)
+        assert binomial().laplace(10).covariance.item() == pytest.approx(0.6)
+
+
 def test_a_covariance_matrix():
     scale = torch.tensor([[2.0, 0.5], [0.5, 1.0]], dtype=torch.float64)
     law = torch.distributions.Wishart(torch.tensor(30.0).double(), scale)

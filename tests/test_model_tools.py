@@ -134,6 +134,20 @@ def test_a_pyro_support_that_depends_on_another_site():
     assert fit.log_evidence == pytest.approx(0, abs=0.05)
 
 
+def test_a_pyro_model_rejects_a_point_that_makes_its_data_impossible():
+    """Unvalidated, torch's Pareto has a finite density below its scale."""
+    pyro = pytest.importorskip("pyro")
+
+    def model(y):
+        scale = pyro.sample("scale", pyro.distributions.LogNormal(0.0, 1.0))
+        pyro.sample("y", pyro.distributions.Pareto(scale, 0.5), obs=y)
+
+    fit = Model.from_pyro(model, torch.tensor(3.0)).laplace(300, seed=0)
+    is_impossible = fit.draws["scale"] > 3
+    assert is_impossible.any()
+    assert torch.equal(fit.log_p == -math.inf, is_impossible)
+
+
 @pytest.mark.parametrize("side", [-1, 1], ids=["comes", "goes"])
 def test_a_pyro_site_that_is_not_always_there_is_refused(side):
     pyro = pytest.importorskip("pyro")

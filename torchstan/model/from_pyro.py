@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.distributions.constraints import Constraint
 
 from .parameters import Declaration, bijection
-from .target import FaultyDensity, LogDensity
+from .target import FaultyDensity, LogDensity, recording
 
 
 @contextlib.contextmanager
@@ -123,8 +123,9 @@ def describe(
     args, kwargs = _to_float64((args, kwargs))
 
     def run(given: _GivenValues) -> Tensor:
-        # Pyro's own checks read the values, which vmap does not allow.
-        with _in_float64(), pyro.validation_enabled(False), poutine.block(), given:
+        # The trace's checks read the values, which vmap does not allow. The distributions' own stay on, since
+        # without them some score an impossible point.
+        with _in_float64(), pyro.settings.context(validate_poutine=False), poutine.block(), given:
             total: Tensor = poutine.trace(model).get_trace(*args, **kwargs).log_prob_sum()
         return total
 
@@ -136,12 +137,13 @@ def describe(
 
     def support_of(name: str, earlier: dict[str, Tensor]) -> Constraint:
         try:
-            run(_GivenValues(earlier, last=name))
+            with pyro.validation_enabled(False):  # a rejected draw has values too
+                run(_GivenValues(earlier, last=name))
         except _Reached as reached:
             return reached.args[0]  # type: ignore[no-any-return]
         raise _changing_sites(name)
 
-    with _in_float64(), torch.enable_grad(), poutine.block(), _LatentSites(support_of) as sites:
+    with _in_float64(), recording(), poutine.block(), _LatentSites(support_of) as sites:
         sites.device = next((x.device for x in _tensors_in((args, kwargs)) if not x.is_cpu), None)
         # Scoring the observed sites once, with validation, names any datum outside its support.
         poutine.trace(model).get_trace(*args, **kwargs).log_prob_sum()

@@ -39,6 +39,13 @@ class _Survey(TorchFunctionMode):
         return result
 
 
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Under ``inference_mode``, ``enable_grad`` alone would leave every gradient zero."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
 def _pull_back(output: Tensor, leaf: Tensor, **options: Any) -> Tensor:
     """Zeros where the output is a constant."""
     if not output.requires_grad:
@@ -101,9 +108,9 @@ class Target:
     def value_and_gradient(
         self, u: Tensor, jacobian: bool, may_reject: bool = False
     ) -> tuple[Tensor, Tensor]:
-        @torch.enable_grad()
+        @recording()
         def both() -> Tensor:
-            leaf = u.detach().requires_grad_()
+            leaf = u.detach().clone().requires_grad_()
             with _Survey() if self._epsilon is None else contextlib.nullcontext() as survey:
                 value = self.local(leaf, jacobian)
             if survey is not None:
@@ -113,14 +120,17 @@ class Target:
         joined = self.total(self._or_nan(both, 1 + len(u)) if may_reject else both())
         return joined[0], joined[1:]
 
+    @recording()
     def hessian(self, u: Tensor, jacobian: bool) -> Tensor:
-        rows: Tensor = torch.autograd.functional.hessian(lambda at: self.local(at, jacobian), u.detach())
+        rows: Tensor = torch.autograd.functional.hessian(
+            lambda at: self.local(at, jacobian), u.detach().clone()
+        )
         return self.total((rows + rows.mT) / 2)
 
-    @torch.enable_grad()
+    @recording()
     def hessian_product(self, u: Tensor, jacobian: bool) -> Callable[[Tensor], Tensor]:
         """The Hessian as a function of the vector that it multiplies."""
-        leaf = u.detach().requires_grad_()
+        leaf = u.detach().clone().requires_grad_()
         gradient = _pull_back(self.local(leaf, jacobian), leaf, create_graph=True)
         return lambda vector: self.total(_pull_back(gradient, leaf, grad_outputs=vector, retain_graph=True))
 
