@@ -287,4 +287,4 @@ def test_the_operators_pass_opcheck(op, total, device):
     wanted = (1 << len(arguments)) - (1 << op.counts) - (2 if op is GLM and total else 0)
     torch.library.opcheck(torch.ops.torchstan.evaluate, (op.name, arguments, wanted, torch.float64, total))
     if op in OPS:
-        torch.library.opcheck(torch.ops.torchstan.hessian, (op.name, arguments, torch.float64))
+        torch.library.opcheck(torch.ops.torchstan.hessian, (op.name, arguments, torch.float64, 1))

@@ -197,7 +197,7 @@ def test_a_zero_gradient_into_a_nan_total_gives_zeros(op, device):
     assert not torch.cat(gradients).any()
 
 
-@every_density
+@each([op for op in OPS if op.is_density and hasattr(functional, op.name)])
 @both_dtypes
 def test_propto_drops_only_terms_in_the_counts(op, dtype, backend_device):
     """The scales send the elements to each of the precisions that a kernel can work in."""

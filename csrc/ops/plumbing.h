@@ -23,6 +23,26 @@ struct ChainRule : Op<2, 0> {
   }
 };
 
+// A running total plus three such products.
+struct WeightedSum : Op<7, 0> {
+  static constexpr const char* kName = "weighted_sum";
+
+  template <class... Doubles>
+  TS_INLINE static Domain domain(Doubles...) {
+    return Domain::kInside;
+  }
+
+  template <class T, class... Others>
+  TS_INLINE static auto ordinary(T, Others...) {
+    return T(0) == T(0);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T total, T w0, T f0, T w1, T f1, T w2, T f2, Partials<T, 0>& d) {
+    return total + ChainRule::eval(w0, f0, d) + ChainRule::eval(w1, f1, d) + ChainRule::eval(w2, f2, d);
+  }
+};
+
 // A check is 0 where it holds and NaN where it does not: its domain is the whole of it.
 template <int Inputs>
 struct Check : Op<Inputs, 0> {
@@ -65,6 +85,6 @@ struct CheckIntegers : Check<3> {
   }
 };
 
-using Family = OpList<ChainRule, CheckInterval, CheckIntegers>;
+using Family = OpList<ChainRule, WeightedSum, CheckInterval, CheckIntegers>;
 
 }  // namespace ts::plumbing

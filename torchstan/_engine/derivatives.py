@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from .. import _C
 from . import modes, operators
 
 _F = TypeVar("_F", bound=type[Function])
+_AT_ONCE = 6  # the weights and factors that the op weighted_sum takes
 
 
 def masked_product(weight: Tensor, factor: Tensor) -> Tensor:
@@ -53,6 +55,13 @@ class _WeightedSum(Function):
 
     @staticmethod
     def forward(dtype: torch.dtype, *flat: Tensor) -> Tensor:
+        is_watched = torch.compiler.is_compiling() or modes.is_recorded()
+        if not is_watched and _C.inspect(flat) >= 0 and all(x.dtype is dtype for x in flat):
+            total: Any = 0.0
+            for start in range(0, len(flat), _AT_ONCE):
+                some = (*flat[start : start + _AT_ONCE], *[0.0] * _AT_ONCE)[:_AT_ONCE]
+                (total,) = _C.evaluate("weighted_sum", (total, *some), 0, dtype, False, None, False)
+            return total  # type: ignore[no-any-return]
         first, *others = (torch.where(w == 0, 0, w * f) for w, f in zip(flat[::2], flat[1::2], strict=True))
         return sum(others, first).to(dtype)
 
@@ -90,8 +99,8 @@ class _WeightedSum(Function):
 @_with_signature
 class _Hessian(Function):
     @staticmethod
-    def forward(op: str, dtype: torch.dtype, *arguments: Tensor) -> tuple[Tensor, ...]:
-        return tuple(operators.hessian(op, arguments, dtype))
+    def forward(op: str, dtype: torch.dtype, wanted: int, *arguments: Tensor) -> tuple[Tensor, ...]:
+        return tuple(operators.hessian(op, arguments, dtype, wanted >> operators.KERNELS[op].counts))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -109,9 +118,9 @@ class _Hessian(Function):
 
     @staticmethod
     def vmap(
-        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, wanted: int, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return _Hessian.apply(op, dtype, *batch_first(dims[2:], arguments)), 0
+        return _Hessian.apply(op, dtype, wanted, *batch_first(dims[3:], arguments)), 0
 
 
 @_with_signature
@@ -133,62 +142,96 @@ class ValueAlone(Function):
         return operators.KERNELS[op].map_value(dims[2:], arguments, dtype), 0
 
 
+def _bits(flags: Iterable[object]) -> int:
+    """A bit for each true flag."""
+    return sum(1 << i for i, flag in enumerate(flags) if flag)
+
+
+def _positions(bits: int) -> list[int]:
+    return [i for i in range(bits.bit_length()) if bits >> i & 1]
+
+
+def likely_partials(op: str, arguments: Sequence[Tensor]) -> int:
+    """A bit for each real argument that visibly needs its partial. A transform may hide others."""
+    counts = operators.KERNELS[op].counts
+    flags = [x.requires_grad for x in arguments[counts:]] if torch.is_grad_enabled() else []
+    return _bits(flags) << counts
+
+
 @_with_signature
 class ValueAndPartials(Function):
-    """The partials are outputs too, and so are differentiable. The caller keeps the value alone."""
+    """The value and the ``wanted`` partials, all differentiable. The caller keeps the value alone.
+
+    A derivative that turns out to need other partials calls this again for them.
+    """
 
     @staticmethod
-    def forward(op: str, dtype: torch.dtype, *arguments: Tensor) -> tuple[Tensor, ...]:
-        reals = (1 << len(arguments)) - (1 << operators.KERNELS[op].counts)
-        return tuple(operators.evaluate(op, arguments, reals, dtype, False))
+    def forward(op: str, dtype: torch.dtype, wanted: int, *arguments: Tensor) -> tuple[Tensor, ...]:
+        return tuple(operators.evaluate(op, arguments, wanted, dtype, False))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.set_materialize_grads(False)
-        ctx.op, ctx.dtype, *arguments = inputs
-        ctx.hessian = None
-        ctx.arity, ctx.counts = len(arguments), operators.KERNELS[ctx.op].counts
+        ctx.op, ctx.dtype, ctx.wanted, *arguments = inputs
+        ctx.arity, ctx.hessian = len(arguments), None
         ctx.save_for_backward(*arguments, *output[1:])
         ctx.save_for_forward(*arguments, *output[1:])
 
     @staticmethod
-    def _hessian_rows(ctx: Any, arguments: Sequence[Tensor]) -> list[list[Tensor]]:
-        if not modes.is_last_derivative():
-            lower = _Hessian.apply(ctx.op, ctx.dtype, *arguments)
-        else:  # a Hessian by rows comes back here once for each
-            lower = ctx.hessian or _Hessian.forward(ctx.op, ctx.dtype, *arguments)
-            ctx.hessian = lower if modes.keeps_graph() else None
-        reals = range(ctx.arity - ctx.counts)
-        return [[lower[max(i, j) * (max(i, j) + 1) // 2 + min(i, j)] for j in reals] for i in reals]
+    def _moving(ctx: Any, flags: Iterable[object]) -> list[int]:
+        moving = _positions(_bits(flags))
+        if moving and moving[0] < operators.KERNELS[ctx.op].counts:
+            refuse_count_derivative(ctx.op, moving[0])
+        return moving
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
-        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if any(needed[: ctx.counts]):
-            refuse_count_derivative(ctx.op, needed.index(True))
-        rows = [[partial] for partial in saved[ctx.arity :]]
-        if any(gradient is not None for gradient in gradients[1:]):
-            for row, second in zip(
-                rows, ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity]), strict=True
-            ):
-                row += second
-        unused: tuple[Any, ...] = (None,) * (2 + ctx.counts)
-        return unused + tuple(
-            _weighted_sum(ctx.dtype, zip(gradients, row, strict=False)) if need else None
-            for row, need in zip(rows, needed[ctx.counts :], strict=True)
-        )
+    def _partials(ctx: Any, saved: Sequence[Tensor], moving: Sequence[int]) -> dict[int, Tensor]:
+        partials = dict(zip(_positions(ctx.wanted), saved[ctx.arity :], strict=True))
+        if missing := sum(1 << i for i in moving if i not in partials):
+            _, *others = ValueAndPartials.apply(ctx.op, ctx.dtype, missing, *saved[: ctx.arity])
+            partials.update(zip(_positions(missing), others, strict=True))
+        return partials
+
+    @staticmethod
+    def _hessian(ctx: Any, saved: Sequence[Tensor], moving: Sequence[int]) -> dict[tuple[int, int], Tensor]:
+        """Among the wanted and the moving arguments."""
+        among = sorted({*_positions(ctx.wanted), *moving})
+        request = ctx.op, ctx.dtype, sum(1 << i for i in among), *saved[: ctx.arity]
+        if not modes.is_last_derivative():
+            lower = _Hessian.apply(*request)
+        else:  # a Hessian by rows comes back here once for each
+            lower = ctx.hessian or _Hessian.forward(*request)
+            ctx.hessian = lower if modes.keeps_graph() else None
+        pairs = [(i, j) for i in among for j in among if j <= i]
+        return {pair: entry for (i, j), entry in zip(pairs, lower, strict=True) for pair in ((i, j), (j, i))}
+
+    @staticmethod
+    def backward(ctx: Any, in_value: Tensor | None, *in_partials: Tensor | None) -> tuple[Any, ...]:
+        saved, moving = ctx.saved_tensors, ValueAndPartials._moving(ctx, ctx.needs_input_grad[3:])
+        terms: dict[int, list[tuple[Tensor | None, Tensor]]] = {j: [] for j in moving}
+        if in_value is not None:
+            partials = ValueAndPartials._partials(ctx, saved, moving)
+            terms = {j: [(in_value, partials[j])] for j in moving}
+        if any(gradient is not None for gradient in in_partials):
+            hessian = ValueAndPartials._hessian(ctx, saved, moving)
+            for j in moving:
+                terms[j] += zip(in_partials, [hessian[i, j] for i in _positions(ctx.wanted)], strict=True)
+        return None, None, None, *(_weighted_sum(ctx.dtype, terms.get(j, ())) for j in range(ctx.arity))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Any, ...]:
-        saved, tangents = ctx.saved_tensors, tangents[2:]
-        for position in range(ctx.counts):
-            if tangents[position] is not None:
-                refuse_count_derivative(ctx.op, position)
-        rows = [saved[ctx.arity :], *ValueAndPartials._hessian_rows(ctx, saved[: ctx.arity])]
-        return tuple(_weighted_sum(ctx.dtype, zip(tangents[ctx.counts :], row, strict=True)) for row in rows)
+        saved, tangents = ctx.saved_tensors, tangents[3:]
+        moving = ValueAndPartials._moving(ctx, [tangent is not None for tangent in tangents])
+        rows = [ValueAndPartials._partials(ctx, saved, moving)]
+        if ctx.wanted:
+            hessian = ValueAndPartials._hessian(ctx, saved, moving)
+            rows += [{j: hessian[i, j] for j in moving} for i in _positions(ctx.wanted)]
+        return tuple(_weighted_sum(ctx.dtype, [(tangents[j], row[j]) for j in moving]) for row in rows)
 
     @staticmethod
     def vmap(
-        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, *arguments: Tensor
+        info: Any, dims: tuple[Any, ...], op: str, dtype: torch.dtype, wanted: int, *arguments: Tensor
     ) -> tuple[Any, int]:
-        return ValueAndPartials.apply(op, dtype, *batch_first(dims[2:], arguments)), 0
+        now = wanted | likely_partials(op, arguments)
+        value, *partials = ValueAndPartials.apply(op, dtype, now, *batch_first(dims[3:], arguments))
+        return (value, *(x for i, x in zip(_positions(now), partials, strict=True) if wanted >> i & 1)), 0

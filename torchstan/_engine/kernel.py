@@ -19,7 +19,7 @@ from .arguments import (
     shape_of,
     working_dtype,
 )
-from .derivatives import ValueAlone, ValueAndPartials, batch_first
+from .derivatives import ValueAlone, ValueAndPartials, batch_first, likely_partials
 from .fused import Call, apply_fused, chain_rule
 
 
@@ -98,7 +98,9 @@ class Kernel:
         """The route that any mode can differentiate twice."""
         if modes.is_value_only():
             return self.value_alone(arguments, dtype, total)
-        return reduced(ValueAndPartials.apply(self.name, working_dtype(dtype), *arguments)[0], dtype, total)
+        wanted = likely_partials(self.name, arguments)
+        value = ValueAndPartials.apply(self.name, working_dtype(dtype), wanted, *arguments)[0]
+        return reduced(value, dtype, total)
 
     def value_alone(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         return reduced(ValueAlone.apply(self.name, working_dtype(dtype), *arguments), dtype, total)

@@ -32,9 +32,8 @@ def _fake_evaluate(
     return KERNELS[op].allocate(arguments, wanted, dtype, total)
 
 
-def _fake_hessian(op: str, arguments: list[Tensor], dtype: torch.dtype) -> list[Tensor]:
-    kernel = KERNELS[op]
-    reals = len(arguments) - kernel.counts
+def _fake_hessian(op: str, arguments: list[Tensor], dtype: torch.dtype, wanted: int) -> list[Tensor]:
+    kernel, reals = KERNELS[op], wanted.bit_count()
     shape, device = kernel.result_shape(arguments), device_of(arguments)
     return [torch.empty(shape, dtype=dtype, device=device) for _ in range(reals * (reals + 1) // 2)]
 
@@ -42,7 +41,7 @@ def _fake_hessian(op: str, arguments: list[Tensor], dtype: torch.dtype) -> list[
 _library = torch.library.Library("torchstan", "DEF")
 _library.define("call(str op, Tensor[] arguments, ScalarType dtype, bool total) -> Tensor")
 _library.define("evaluate(str op, Tensor[] arguments, int wanted, ScalarType dtype, bool total) -> Tensor[]")
-_library.define("hessian(str op, Tensor[] arguments, ScalarType dtype) -> Tensor[]")
+_library.define("hessian(str op, Tensor[] arguments, ScalarType dtype, int wanted) -> Tensor[]")
 _library.impl("call", _call, "CompositeImplicitAutograd")
 _library.impl("call", _call, "FuncTorchDynamicLayerFrontMode")
 for _device in ("CPU", "CUDA"):
