@@ -7,6 +7,8 @@
 //   domain(...)         on doubles: whether the parameters are valid and the outcome is in the support
 //   ordinary(...)       a mask: the element is inside the domain, and eval() is safe in T's range
 //   terms(...)          the terms that read only the arguments in `shared`; omitted if that is 0
+//   count_terms(n, terms, wanted)  optional: those that read only the first count and the terms. The CPU
+//                       may then hand eval() a struct derived from both kinds of terms.
 //   eval(..., terms, d) the value; sets d[i] for each real argument i that d.wants()
 //
 // An element that is not ordinary in float is done again in double, and then in Wide numbers.
@@ -27,6 +29,7 @@ struct Op {
   static constexpr Signature kSignature{Counts, Reals, Shared};
   static constexpr bool kIsScalar = false;
   static constexpr bool kQuickAtZero = false;  // eval() skips most of its work where every first count is 0
+  static constexpr bool kRunsOnPairs = false;  // eval() waits on its own steps: see cpu/pack_pair.h
   // eval() has loops. It is never run in float, and sees NaN for any lane that is not ordinary, so that such
   // a lane cannot hold its neighbours up.
   static constexpr bool kIsIterative = false;

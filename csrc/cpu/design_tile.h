@@ -35,8 +35,9 @@ class DesignTile {
         beta_(padded_columns_),
         copy_(new Real[whole_packs<Real>(longest) * columns_]) {}
 
-  // Turns to the `length` rows that start at an offset into x.
-  void move_to(int64_t offset, int length) {
+  // Turns to the `length` rows that start at an offset into x, and has the op's kernel fetch the next ones.
+  void move_to(int64_t offset, int length, TileArguments<Real>& tile) {
+    tile.upcoming_lines = 0;
     if (offset == offset_ && length == length_) return;
     offset_ = offset, length_ = length;
     // Whole packs are read along a row, and that must not pass the end of x.
@@ -48,6 +49,10 @@ class DesignTile {
       column_stride_ = regression_.x_column_stride;
     } else {
       copy_by_columns();
+    }
+    if (by_rows_ && row_stride_ <= 2 * columns_ && offset + 2 * length * row_stride_ <= end_of_x_) {
+      tile.upcoming = reinterpret_cast<const char*>(x_ + length * row_stride_);
+      tile.upcoming_lines = int((row_stride_ * sizeof(P) + 63) / 64);
     }
   }
 
@@ -131,26 +136,34 @@ class DesignTile {
     return sums_across(sums);
   }
 
-  // `Packs` packs of columns from `column` on. Even and odd rows add up apart, to halve the latency.
+  // `Packs` packs of columns from `column` on. Zero weights need a look only if a sum is not finite.
   template <int Packs>
   void pull_rows(const Real* weights, int64_t column, double* totals) const {
-    P even[Packs], odd[Packs];
-    for (int j = 0; j < Packs; ++j) even[j] = odd[j] = P(0);
-    const Real* row = x_ + column;
-    int i = 0;
-    for (; i + 1 < length_; i += 2, row += 2 * row_stride_) {
-      for (int j = 0; j < Packs; ++j) {
-        even[j] += weighted(P(weights[i]), row + j * kWidth);
-        odd[j] += weighted(P(weights[i + 1]), row + row_stride_ + j * kWidth);
-      }
-    }
+    const int count = int(std::min<int64_t>(Packs * kWidth, columns_ - column));
     Real sums[Packs * kWidth];
-    for (int j = 0; j < Packs; ++j) {
-      if (i < length_) even[j] += weighted(P(weights[i]), row + j * kWidth);
-      (even[j] + odd[j]).store_unaligned(sums + j * kWidth);
-    }
-    for (int64_t k = column; k < std::min(column + Packs * kWidth, columns_); ++k)
-      totals[k] += sums[k - column];
+    sum_rows<Packs, false>(weights, column, sums);
+    if (!std::all_of(sums, sums + count, [](Real sum) { return std::isfinite(sum); }))
+      sum_rows<Packs, true>(weights, column, sums);
+    for (int k = 0; k < count; ++k) totals[column + k] += sums[k];
+  }
+
+  // Every fourth row adds up apart, to hide the latency.
+  template <int Packs, bool SkipsZeros>
+  void sum_rows(const Real* weights, int64_t column, Real* sums) const {
+    P chains[4][Packs];
+    for (auto& chain : chains) std::fill_n(chain, Packs, P(0));
+    const auto add = [&](int i, P* chain) {
+      if (SkipsZeros && weights[i] == 0) return;
+      for (int j = 0; j < Packs; ++j)
+        chain[j] =
+            fma(P(weights[i]), P::load_unaligned(x_ + i * row_stride_ + column + j * kWidth), chain[j]);
+    };
+    int i = 0;
+    for (; i + 4 <= length_; i += 4)
+      add(i, chains[0]), add(i + 1, chains[1]), add(i + 2, chains[2]), add(i + 3, chains[3]);
+    for (; i < length_; ++i) add(i, chains[0]);
+    for (int j = 0; j < Packs; ++j)
+      ((chains[0][j] + chains[1][j]) + (chains[2][j] + chains[3][j])).store_unaligned(sums + j * kWidth);
   }
 
   const Regression& regression_;

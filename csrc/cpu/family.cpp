@@ -1,6 +1,8 @@
 // The SIMD kernels of one family. Compiled once for each header in ops/ and each instruction set.
-#include "cpu/rows.h"
 #include "cpu/simd.h"
+// The others, and so the formulas, come after it.
+#include "cpu/count_terms.h"
+#include "cpu/rows.h"
 #include "cpu/tile_kernel.h"
 
 #include TS_FAMILY_HEADER
@@ -8,17 +10,15 @@
 namespace ts::cpu {
 namespace {
 
-template <class Op, class Real>
-TS_INLINE Array<Pack<Real>, Op::kInputs> load_inputs(const Array<const Real*, Op::kInputs>& inputs,
-                                                     int start) {
-  Array<Pack<Real>, Op::kInputs> x;
-  for (int i = 0; i < Op::kInputs; ++i) x[i] = Pack<Real>::load_unaligned(inputs[i] + start);
-  return x;
-}
+// Narrower instruction sets have too few registers for pairs.
+template <class Op, int Order, class Real>
+using Number = std::conditional_t<Order == 1 && Op::kRunsOnPairs && sizeof(Pack<Real>) == 64, PackPair<Real>,
+                                  Pack<Real>>;
 
 template <class Op, int Order, class Real>
 __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
-  constexpr int kWidth = Pack<Real>::size;
+  using T = Number<Op, Order, Real>;
+  constexpr int kWidth = T::size;
   // Local copies: a vector store may alias anything, and would force them to be read again.
   const Request request = tile.request;
   const int length = tile.length;
@@ -26,47 +26,62 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
   Array<Real*, kOutputs<Op, Order>> outputs;
   for (int i = 0; i < Op::kInputs; ++i) inputs[i] = tile.inputs[i];
   for (int k = 0; k < kOutputs<Op, Order>; ++k) outputs[k] = tile.outputs[k];
+  const auto load_inputs = [&](int start) {
+    Array<T, Op::kInputs> x;
+    for (int i = 0; i < Op::kInputs; ++i) x[i] = Lanes<T>(start, length).load(inputs[i]);
+    return x;
+  };
 
-  using Terms = decltype(Call<Op>::terms(load_inputs<Op>(inputs, 0)));
+  using Terms = decltype(Call<Op>::terms(load_inputs(0)));
   Terms* const terms = static_cast<Terms*>(tile.terms);
   if (Order == 1 && Op::kShared != 0 && !tile.terms_are_current) {
     for (int start = 0; start < length; start += kWidth) {
-      new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs<Op>(inputs, start)));
+      new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs(start)));
     }
   }
 
   if (Op::kReals == 0 &&
       request.outputs == 0) {  // a check, which nearly always passes: no branch for each pack
-    auto passes = Call<Op>::ordinary(load_inputs<Op>(inputs, 0));
+    auto passes = Call<Op>::ordinary(load_inputs(0));
     for (int start = 0; start < length; start += kWidth) {
       prefetch_next_tile(inputs[0] + start);
-      passes = passes && Call<Op>::ordinary(load_inputs<Op>(inputs, start));
+      passes = passes && Call<Op>::ordinary(load_inputs(start));
     }
     if (all(passes)) return 0;
   }
 
+  const CountTerms<Op, T, Terms, Order == 1 && kHasCountTerms<Op>> count_terms(tile, terms);
+  const char* upcoming = tile.upcoming;
+  const int upcoming_lines = tile.upcoming_lines * (kWidth / Pack<Real>::size);
+
   int deferred = 0;
   for (int start = 0; start < length; start += kWidth) {
-    for (int i = 0; i < Op::kInputs; ++i) prefetch_next_tile(inputs[i] + start);
-    const auto x = load_inputs<Op>(inputs, start);
+    const Lanes<T> here(start, length);
+    for (int i = 0; i < Op::kInputs; ++i) here.for_each_pack(inputs[i], prefetch_next_tile);
+    TS_KEEP_LOOP
+    for (int line = 0; line < upcoming_lines; ++line, upcoming += 64) __builtin_prefetch(upcoming, 0, 2);
+    const auto x = load_inputs(start);
     const auto ordinary = Call<Op>::ordinary(x);
     if (__builtin_expect(!all(ordinary), false)) {
       const uint64_t lanes = ordinary.mask();
-      for (int lane = 0; lane < kWidth && start + lane < length; ++lane) {
-        if (!((lanes >> lane) & 1)) tile.deferred[deferred++] = uint16_t(start + lane);
+      const int used = std::min(kWidth, length - start);
+      TS_KEEP_LOOP
+      for (int lane = 0; lane < used; ++lane) {
+        tile.deferred[deferred] = uint16_t(start + lane);
+        deferred += !((lanes >> lane) & 1);
       }
       if (lanes == 0) continue;
     }
-    Array<Pack<Real>, kOutputs<Op, Order>> results;
+    Array<T, kOutputs<Op, Order>> results;
     if constexpr (Order == 1) {
-      results = value_and_partials<Op>(x, terms[start / kWidth], request);
+      results = value_and_partials<Op>(x, count_terms.join(terms[start / kWidth], here), request);
     } else {
       results = hessian_column<Op>(x, request);
     }
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
       if (!request.wants(k)) continue;
-      prefetch_next_tile(outputs[k] + start);
-      results[k].store_unaligned(outputs[k] + start);
+      here.for_each_pack(outputs[k], prefetch_next_tile);
+      here.store(results[k], outputs[k]);
     }
   }
   return deferred;
@@ -82,7 +97,7 @@ __attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
     constexpr int kTerms = sizeof(Call<Op>::terms(Array<double, Op::kInputs>())) / sizeof(double);
     static_assert(kTerms <= kMaxTerms);
     kernels.terms = kTerms;
-    kernels.quick_at_zero = Op::kQuickAtZero;
+    kernels.quick_at_zero = Op::kQuickAtZero, kernels.has_count_terms = kHasCountTerms<Op>;
     kernels.in_float = run_tile<Op, 1, float>;
     kernels.in_double[0] = run_tile<Op, 1, double>;
     if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;

@@ -23,6 +23,8 @@ struct Plan {
   int chunks;
   int term_slots =
       1;  // more than 1 where the shared terms repeat from row to row: one for each tile of a row
+  int tabulated_input = -1;  // the count that alone varies, if the results are to come from a table
+  bool tabulates_count_terms = false;
 
   static constexpr int kBetaGradient = kMaxOutputs;
 
@@ -38,6 +40,7 @@ struct Plan {
           &job.regression->beta_gradient, &output_layouts[kBetaGradient], job.regression->columns, {}};
     }
     choose_order();
+    choose_tables();
     // Fewer chunks where each would need a copy of a large output.
     chunks =
         int(std::clamp<int64_t>(work() / kChunkElements, 1, std::min<int64_t>(kMaxChunks, tiling.count())));
@@ -82,6 +85,14 @@ struct Plan {
         largest = size_of(sum), summed = ~job.varying_dims(*sum.output);
     }
     tiling.move_first_along(summed);
+  }
+
+  void choose_tables() {
+    if (job.elements() < 8 * kTabulatedCounts || kernels.signature.reals == 0) return;
+    for (int i = 0; i < kernels.signature.counts && !job.regression; ++i) {
+      if (!job.varying_dims(~(1u << i))) tabulated_input = i;
+    }
+    tabulates_count_terms = kernels.has_count_terms && !job.varying_dims(kernels.signature.shared);
   }
 
   // Finds the range of each summed output that each chunk adds to. Returns whether they are small enough.

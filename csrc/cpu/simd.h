@@ -12,7 +12,7 @@
 
 #include <utility>
 
-#include "math/number.h"
+#include "math/polynomial.h"
 
 namespace ts {
 
@@ -31,6 +31,33 @@ struct Bits<Pack<Real>> {
   TS_INLINE static Pack<Word> of(const Pack<Real>& x) { return xsimd::bitwise_cast<Word>(x); }
   TS_INLINE static Pack<Real> number(const Pack<Word>& bits) { return xsimd::bitwise_cast<Real>(bits); }
 };
+
+// e^x = 2^k e^r with |r| < 0.35, by Taylor's series, in half the latency of xsimd's. It is 0 below the normal
+// numbers. Formulas find it only if this header comes before theirs.
+template <class Real>
+TS_INLINE Pack<Real> exp_of_pack(const Pack<Real>& x) {
+  using P = Pack<Real>;
+  constexpr bool kSingle = kIsSingle<Real>;
+  const P rounder(Real(kSingle ? 0x1.8p23 : 0x1.8p52));  // leaves k in the low bits
+  const P shifted = fma(x, P(Real(1.4426950408889634)), rounder), k = shifted - rounder;
+  // -log 2 in two parts, the first so short that its product with k is exact.
+  const P r = fma(k, P(Real(kSingle ? 2.12194440e-4 : -1.9082149292705877e-10)),
+                  fma(k, P(Real(kSingle ? -0.693359375 : -0.6931471803691238)), x));
+  const P v = r * r;
+  P rest;
+  if constexpr (kSingle) {
+    rest = fma(polynomial(v, 1. / 6, 1. / 120, 1. / 5040), r, polynomial(v, 1. / 2, 1. / 24, 1. / 720));
+  } else {
+    rest = fma(polynomial(v, 1. / 6, 1. / 120, 1. / 5040, 1. / 362880, 1. / 39916800, 1. / 6227020800), r,
+               polynomial(v, 1. / 2, 1. / 24, 1. / 720, 1. / 40320, 1. / 3628800, 1. / 479001600));
+  }
+  const P power =
+      Bits<P>::number(Bits<P>::of(P(1) + fma(v, rest, r)) + (Bits<P>::of(shifted) << (kSingle ? 23 : 52)));
+  const P lowest(Real(kSingle ? -87.3365 : -708.3964)), highest(Real(kSingle ? 88.72283 : 709.782712893));
+  return select(x >= lowest && x <= highest, power, select(x < lowest, P(0), x + P(Real(kInfinity))));
+}
+TS_INLINE Pack<float> exp(const Pack<float>& x) { return exp_of_pack<float>(x); }
+TS_INLINE Pack<double> exp(const Pack<double>& x) { return exp_of_pack<double>(x); }
 
 template <class Real>
 TS_INLINE Pack<double> load_as_doubles(const Real* values) {

@@ -64,6 +64,11 @@ void add_tile(const Real* __restrict values, int length, const Layout& layout, d
     for (int i = 0; i < length; ++i) totals[i] += values[i];
   } else if (layout.run > 1) {
     add_runs(values, length, layout, totals);
+  } else if (layout.stretch >= int(Pack<double>::size)) {
+    for (int start = 0; start < length; start += layout.stretch) {
+      double* __restrict const row = totals + layout.offsets[start];
+      for (int i = 0; i < layout.stretch; ++i) row[i] += values[start + i];
+    }
   } else {
     for (int i = 0; i < length; ++i) totals[layout.offsets[i]] += values[i];
   }

@@ -10,12 +10,20 @@ namespace ts::cpu {
 constexpr int kTileBytes = 2048;
 template <class Real>
 constexpr int kTileSize = kTileBytes / sizeof(Real);
-constexpr int kMaxTerms = 16;
+constexpr int kMaxTerms = 16, kMaxCountTerms = 2;
+constexpr int kTabulatedCounts = 256;  // tables hold the counts below this
 
 // Asks for the same place in the next tile, which then arrives while the arithmetic runs.
 TS_INLINE void prefetch_next_tile(const void* address) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kTileBytes), 0, 2);
 }
+
+// An op's count terms at each small count. The first kernel to see it fills it.
+template <class Real>
+struct CountTable {
+  alignas(64) Real columns[kMaxCountTerms][kTabulatedCounts];
+  bool is_filled = false;
+};
 
 template <class Real>
 struct TileArguments {
@@ -24,9 +32,12 @@ struct TileArguments {
   const Real* inputs[kMaxInputs];
   Real* outputs[kMaxOutputs];
 
-  void* terms;                         // room for the op's shared terms, aligned for a pack
-  bool terms_are_current;              // they are there already, from a tile with the same shared inputs
-  uint16_t deferred[kTileSize<Real>];  // receives the positions of the elements that are not ordinary
+  void* terms;                              // room for the op's shared terms, aligned for a pack
+  bool terms_are_current;                   // they are there already, from a tile with the same shared inputs
+  CountTable<Real>* count_table = nullptr;  // only if the shared inputs are the same throughout
+  const char* upcoming = nullptr;           // other memory that the next tile needs, to be fetched meanwhile
+  int upcoming_lines = 0;                   // how many cache lines of it for each pack
+  uint16_t deferred[kTileSize<Real>];       // receives the positions of the elements that are not ordinary
 };
 
 // A kernel's arguments, with a buffer for each input and output.
@@ -63,7 +74,7 @@ using ElementKernel = void (*)(const double* inputs, const Request& request, dou
 
 struct Kernels {
   Signature signature;
-  bool quick_at_zero;
+  bool quick_at_zero, has_count_terms;
   int terms;                        // how many numbers the shared terms of an element take
   TileKernel<float> in_float;       // order 1
   TileKernel<double> in_double[2];  // by order

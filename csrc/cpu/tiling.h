@@ -18,6 +18,7 @@ struct Layout {
   enum Kind { kConstant, kContiguous, kScattered } kind = kConstant;
   std::vector<int64_t> offsets;  // if scattered
   int run = 1;                   // so many elements in a row have one offset, as a per-row parameter's do
+  int stretch = 1;               // so many in a row are contiguous, as a per-column parameter's are
 
   int64_t offset(int position) const {
     return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0;
@@ -83,7 +84,7 @@ class Tiling {
       constant &= operand.strides[dim] == 0;
       contiguous &= operand.strides[dim] == dense;
     }
-    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1};
+    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1, 1};
 
     std::vector<int64_t> offsets(longest());
     dense = 1;
@@ -91,8 +92,9 @@ class Tiling {
       for (int64_t i = dense; i < dense * extent(dim); ++i)
         offsets[i] = offsets[i - dense] + operand.strides[dim];
     }
-    const int last = job_.rank - 1;
-    return {Layout::kScattered, std::move(offsets), operand.strides[last] == 0 ? int(job_.sizes[last]) : 1};
+    const int64_t stride = operand.strides[job_.rank - 1];
+    const int row = int(extent(job_.rank - 1));
+    return {Layout::kScattered, std::move(offsets), stride == 0 ? row : 1, stride == 1 ? row : 1};
   }
 
  private:

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "cpu/plan.h"
+#include "cpu/result_table.h"
 #include "cpu/zero_counts.h"
 
 namespace ts::cpu {
@@ -15,6 +17,7 @@ class Worker {
       : plan_(plan), job_(plan.job), buffers_(job_.request), tile_(buffers_.arguments) {
     if (plan.term_slots > 1) row_terms_.reset(new TermBuffer[plan.term_slots * plan.kernels.terms]);
     if (job_.regression) design_.emplace(job_, plan.tiling.longest());
+    if (plan.tabulates_count_terms) tile_.count_table = &count_table_;
   }
 
   void run_chunk(int chunk) {
@@ -72,7 +75,7 @@ class Worker {
 
   void add_linear_predictor(const Tile& tile) {
     const Regression& regression = *job_.regression;
-    design_->move_to(plan_.tiling.offset(regression.x, tile), tile.length);
+    design_->move_to(plan_.tiling.offset(regression.x, tile), tile.length, tile_);
     if (regression.added_to_input < 0) return;
     design_->multiply(plan_.tiling.offset(regression.beta, tile), dots_);
     const Real* intercepts = tile_.inputs[regression.added_to_input];
@@ -93,11 +96,17 @@ class Worker {
   }
 
   template <class T>
-  int run(TileKernel<T> kernel, TileArguments<T>& tile) const {
-    return plan_.kernels.quick_at_zero ? run_skipping_zeros(kernel, tile, job_.input_count) : kernel(tile);
+  int run(TileKernel<T> kernel, TileArguments<T>& tile) {
+    if (plan_.tabulated_input >= 0) {
+      auto& table = std::get<std::unique_ptr<ResultTable<T>>>(result_tables_);
+      if (!table) table.reset(new ResultTable<T>(kernel, tile, job_.input_count, plan_.tabulated_input));
+      return table->run(tile);
+    }
+    const bool skips_zeros = plan_.kernels.quick_at_zero && !tile.count_table;
+    return skips_zeros ? run_skipping_zeros(kernel, tile, job_.input_count) : kernel(tile);
   }
 
-  void run_in_double(TileArguments<double>& tile) const {
+  void run_in_double(TileArguments<double>& tile) {
     const int order = tile.request.order - 1;
     const int deferred = run(plan_.kernels.in_double[order], tile);
     for (int j = 0; j < deferred; ++j) {
@@ -155,6 +164,8 @@ class Worker {
   Loaded loaded_[kMaxInputs];
   std::unique_ptr<TermBuffer[]> row_terms_;
   uint64_t filled_slots_ = 0;
+  CountTable<Real> count_table_;
+  std::tuple<std::unique_ptr<ResultTable<float>>, std::unique_ptr<ResultTable<double>>> result_tables_;
   std::optional<DesignTile<Real>> design_;
   alignas(64) Real dots_[kTileSize<Real>], predictor_[kTileSize<Real>];
 };

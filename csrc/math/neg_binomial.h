@@ -23,11 +23,24 @@ TS_INLINE T poisson_log_mass(const T& n, const T& mu) {
   return at_most_certain((n - mu) + select(n == T(0), T(0), counted));
 }
 
+// The costly part of the mass, which does not depend on the mean.
+template <class T>
+struct NegBinomialRests {
+  T log_rests, digamma_rest;
+
+  NegBinomialRests() = default;
+  TS_INLINE NegBinomialRests(const T& n, const Factorial<T>& shape, bool wants_phi) {
+    const Factorial<T> count(n), total(n + shape.x);
+    digamma_rest = wants_phi ? ts::digamma_rest(shape, total, n) : T(0);
+    log_rests = (Rests<T>::of(total) / shape / count * shape.x / total.x).log();
+  }
+};
+
 // The powers of the factorials join p^phi q^n as phi log(t' p / phi') + n log(t' q / n'). Both ratios are
 // near 1 at the mode, and the first is near 1 for any large phi.
-template <class T>
-TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Factorial<T>& shape,
-                                               bool wants_phi) {
+// `shape` is phi's Factorial, and may bring the NegBinomialRests with it.
+template <class T, class Shape>
+TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Shape& shape, bool wants_phi) {
   const T phi = shape.x, c = T(kShift<T>), excess = n - mu;
   const T sum = mu + phi, inverse_sum = T(1) / sum, weight = phi * shape.inverse, lag = c * shape.inverse;
   const T gap = fma(weight, excess, -(lag * mu)), p = phi * inverse_sum;
@@ -39,16 +52,19 @@ TS_INLINE NegBinomialMass<T> neg_binomial_mass(const T& n, const T& mu, const Fa
   const T log_p = shape_log.value();  // with log(t' / phi')
   NegBinomialMass<T> mass{phi * log_p, p, shape_log.minus_linear(gap * inverse_sum), log_p};
   if (const auto counted = n > T(0); any(counted)) {
-    const Factorial<T> count(n), total(n + phi);
-    if (wants_phi) {
-      const T rest = digamma_rest(shape, total, n);
-      mass.partial_phi = mass.partial_phi + fma(-n * lag, inverse_sum, rest);
-      mass.partial_phi_at_odds = log_p + rest;
+    NegBinomialRests<T> rests;
+    if constexpr (std::is_base_of_v<NegBinomialRests<T>, Shape>) {
+      rests = shape;
+    } else {
+      rests = {n, shape, wants_phi};
     }
-    const T count_log = log_ratio(total.shifted * inverse_sum * mu, count.shifted, -p * (excess + c));
-    const Rests<T> rests = Rests<T>::of(total) / shape / count * phi / total.x;
+    if (wants_phi) {
+      mass.partial_phi = mass.partial_phi + fma(-n * lag, inverse_sum, rests.digamma_rest);
+      mass.partial_phi_at_odds = log_p + rests.digamma_rest;
+    }
+    const T count_log = log_ratio((n + phi + c) * inverse_sum * mu, n + c, -p * (excess + c));
     mass.log_mass =
-        select(counted, at_most_certain(mass.log_mass + fma(n, count_log, rests.log())), mass.log_mass);
+        select(counted, at_most_certain(mass.log_mass + fma(n, count_log, rests.log_rests)), mass.log_mass);
   }
 
   const auto is_poisson = phi == T(kInfinity);

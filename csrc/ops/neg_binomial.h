@@ -43,10 +43,19 @@ struct LinearTails {
   TS_INLINE T partial_phi(T at_power) const { return kIsWide<T> ? at_power - above : at_power; }
 };
 
-// The variance is mu + mu^2 / phi.
-struct MeanAndPrecisionOp : Op<1, 2, 0b100> {
-  static constexpr bool kQuickAtZero = true;
+// An op whose shared terms are the Factorial of its real argument `Shape`.
+template <int Reals, int Shape>
+struct NegBinomialOp : Op<1, Reals, 2u << Shape> {
+  static constexpr bool kQuickAtZero = true, kRunsOnPairs = true;
 
+  template <class T>
+  TS_INLINE static NegBinomialRests<T> count_terms(T n, const Factorial<T>& shape, unsigned wanted) {
+    return {n, shape, bool((wanted >> Shape) & 1)};
+  }
+};
+
+// The variance is mu + mu^2 / phi.
+struct MeanAndPrecisionOp : NegBinomialOp<2, 1> {
   template <class T>
   TS_INLINE static Factorial<T> terms(T, T, T phi) {
     return Factorial<T>(phi);
@@ -65,8 +74,8 @@ struct Lpmf2 : MeanAndPrecisionOp {
     return is_moderate_count(n) && is_ordinary_mean(mu, n) && is_moderate_or_infinite(phi);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T mu, T, const Factorial<T>& shape, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T mu, T, const Shape& shape, Partials<T, 2>& d) {
     const NegBinomialMass<T> mass = neg_binomial_mass(n, mu, shape, d.wants(1));
     if (d.wants(0)) d[0] = mass.p * select(n == T(0), T(-1), (n - mu) / mu);
     d[1] = mass.partial_phi;
@@ -87,8 +96,8 @@ struct Lpmf2Log : MeanAndPrecisionOp {
     return is_moderate_count(n) && is_ordinary_log_mean(eta, n) && is_moderate_or_infinite(phi);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T eta, T phi, const Factorial<T>& shape, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T eta, T phi, const Shape& shape, Partials<T, 2>& d) {
     const LinearTails<T> tails(n, eta, phi);
     const NegBinomialMass<T> mass = neg_binomial_mass(n, tails.power, shape, d.wants(1));
     d[0] = mass.p * (n - tails.power);
@@ -100,9 +109,7 @@ struct Lpmf2Log : MeanAndPrecisionOp {
 // The forms by a shape and one more parameter x, which fixes the odds q / p; the mean is the shape times the
 // odds. The partial in the log odds is (n - mu) / (1 + odds), and each Form turns that into the one in x.
 template <class Form>
-struct ShapeAndOddsOp : Op<1, 2, 0b010> {
-  static constexpr bool kQuickAtZero = true;
-
+struct ShapeAndOddsOp : NegBinomialOp<2, 0> {
   TS_INLINE static Domain domain(double n, double shape, double x) {
     const bool valid_shape = is_positive(shape) || (Form::kTakesNoSuccesses && shape == 0);
     return domain_of(!is_nan(n) && valid_shape && Form::is_valid(x),
@@ -121,8 +128,8 @@ struct ShapeAndOddsOp : Op<1, 2, 0b010> {
   }
 
   // Sets the partial in the shape.
-  template <class T>
-  TS_INLINE static T log_mass(T n, const Factorial<T>& shape, T odds, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T log_mass(T n, const Shape& shape, T odds, Partials<T, 2>& d) {
     if constexpr (kIsWide<T>) {
       if (shape.x == T(0)) {  // p^shape at n = 0
         d[0] = -log_ratio(T(1) + odds, T(1), odds);
@@ -148,8 +155,8 @@ struct ByRate : ShapeAndOddsOp<ByRate> {
     return is_moderate(beta);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T alpha, T beta, const Factorial<T>& shape, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T alpha, T beta, const Shape& shape, Partials<T, 2>& d) {
     const T odds = T(1) / beta;
     if (d.wants(1)) d[1] = fma(alpha, odds, -n) / (T(1) + beta);
     return log_mass(n, shape, odds, d);
@@ -169,8 +176,8 @@ struct ByProbs : ShapeAndOddsOp<ByProbs> {
     return is_moderate(q) && q < T(1);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T successes, T q, const Factorial<T>& shape, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T successes, T q, const Shape& shape, Partials<T, 2>& d) {
     const T inverse_p = T(1) / (T(1) - q);
     if (d.wants(1)) d[1] = fma(-successes, inverse_p, select(n == T(0), T(0), n / q));
     return log_mass(n, shape, q * inverse_p, d);
@@ -190,8 +197,8 @@ struct ByLogits : ShapeAndOddsOp<ByLogits> {
     return logit >= T(kIsSingle<T> ? -20 : -103) && logit <= T(kIsSingle<T> ? 20 : 103);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T successes, T logit, const Factorial<T>& shape, Partials<T, 2>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T successes, T logit, const Shape& shape, Partials<T, 2>& d) {
     const LinearTails<T> tails(n, logit, successes);
     if (d.wants(1)) d[1] = fma(-successes, tails.power, n) / (T(1) + tails.power);
     const T value = log_mass(n, shape, tails.power, d);
@@ -202,9 +209,7 @@ struct ByLogits : ShapeAndOddsOp<ByLogits> {
 
 // An extra zero with the chance sigmoid(gate), and otherwise a count from Plain.
 template <class Plain>
-struct ZeroInflated : Op<1, 3, 0b0100> {
-  static constexpr bool kQuickAtZero = true;
-
+struct ZeroInflated : NegBinomialOp<3, 1> {
   TS_INLINE static Domain domain(double n, double mean, double phi, double gate) {
     return gate < kInfinity ? Plain::domain(n, mean, phi) : Domain::kInvalid;
   }
@@ -219,8 +224,8 @@ struct ZeroInflated : Op<1, 3, 0b0100> {
     return Factorial<T>(phi);
   }
 
-  template <class T>
-  TS_INLINE static T eval(T n, T mean, T phi, T gate, const Factorial<T>& shape, Partials<T, 3>& d) {
+  template <class T, class Shape>
+  TS_INLINE static T eval(T n, T mean, T phi, T gate, const Shape& shape, Partials<T, 3>& d) {
     Partials<T, 2> plain(d.wanted);
     const InflatedMass<T> mass = zero_inflate(n == T(0), Plain::eval(n, mean, phi, shape, plain), gate);
     d[0] = mass.plain_share * plain[0];

@@ -8,6 +8,7 @@ namespace ts::student_t {
 
 struct Lpdf : Op<0, 4, 0b0010> {
   static constexpr const char* kName = "student_t_lpdf";
+  static constexpr bool kRunsOnPairs = true;
 
   TS_INLINE static Domain domain(double y, double nu, double mu, double sigma) {
     return domain_of(!is_nan(y) && nu > 0 && abs(mu) < kInfinity && is_positive(sigma), abs(y) < kInfinity);
@@ -39,6 +40,7 @@ struct Lpdf : Op<0, 4, 0b0010> {
 // determinant of the scale's Cholesky factor.
 struct RadialLpdf : Op<2, 3, 0b10001> {
   static constexpr const char* kName = "student_t_radial_lpdf";
+  static constexpr bool kRunsOnPairs = true;
 
   TS_INLINE static Domain domain(double p, double unit, double squared, double log_scale, double nu) {
     return domain_of(is_nonnegative(p) && unit > 0 && squared >= 0 && abs(log_scale) < kInfinity && nu > 0,
