@@ -293,3 +293,13 @@ def test_moments_of_a_mean_that_overflows():
     assert (
         distributions.ZeroInflatedNegativeBinomial2(log_mu=log_mu, phi=2.0, gate_logits=-inf).variance == inf
     )
+
+
+def test_moments_whose_factors_leave_the_range(device):
+    def number(x):
+        return torch.tensor(x, dtype=torch.float64, device=device)
+
+    rare = distributions.ZeroInflatedNegativeBinomial2(log_mu=number(800.0), phi=1.0, gate_logits=1600.0)
+    assert (rare.mean.item(), rare.variance.item()) == pytest.approx((0, 2), rel=1e-12, abs=0)
+    binomial = BetaBinomial(number(1.5e308), 1.5e308, 10)
+    assert (binomial.mean.item(), binomial.variance.item()) == (5, 2.5)

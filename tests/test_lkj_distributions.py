@@ -190,3 +190,11 @@ def test_expand_keeps_the_dimension_under_compile():
     assert torch.equal(
         torch.compile(score, backend="eager", fullgraph=True)(torch.zeros(3)), score(torch.zeros(3))
     )
+
+
+def test_a_covariance_whose_scale_is_tiny_or_widely_spread(device):
+    one = torch.ones(1, dtype=torch.float64, device=device)
+    assert LKJCovariance(-800 * one, 20.0).variance.item() == pytest.approx(1, rel=1e-12)
+    variance = (1e-250 * one[None]).requires_grad_()
+    LKJCovariance(0 * one, 1.0).log_prob(variance).backward()  # its log is normal with the deviation 2
+    assert variance.grad.item() == pytest.approx((250 * math.log(10) / 4 - 1) * 1e250, rel=1e-13)

@@ -190,6 +190,20 @@ def test_float32_data_under_a_float64_prior(seed):
     assert fit.covariance[0, 0].item() == pytest.approx(data.var().item() / len(data), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    "weak",
+    [lambda w: rosenbrock(w - 1) / 10, lambda w: 0.3 * (w - (w - 2).exp()).sum()],
+    ids=["a valley", "a gentle slope"],
+)
+def test_weak_parameters_beside_a_total_whose_rounding_hides_them(weak):
+    data = torch.randn(1000) * 2 + 5
+    model = Model(
+        lambda mu, w: 1000 * Normal(mu, 2.0).log_prob(data).sum() + weak(w), {"mu": REAL, "w": (REAL, (2,))}
+    )
+    for seed in range(3):
+        assert model.optimize(seed=seed).values["w"].tolist() == pytest.approx([2, 2], abs=1e-3)
+
+
 MANY = 2500  # too many for a dense Hessian
 
 

@@ -12,7 +12,7 @@ from .curvature import Curvature, ImplicitCurvature
 from .target import Target
 
 _LARGEST_DENSE = 2000  # beyond it a dense Hessian costs more than all else
-_STARTS, _NEWTON_STEPS, _HISTORY = 100, 100, 20
+_STARTS, _NEWTON_STEPS, _IDLE_STEPS, _HISTORY = 100, 100, 8, 20
 
 
 class Point(NamedTuple):
@@ -142,8 +142,13 @@ class Search:
         return Curvature(hessian, epsilon) if hessian.isfinite().all() else None
 
     def _newton(self, point: Point, steps: int) -> tuple[Point, bool, list[Tensor]]:
-        """Also gives the directions along which the last point may be no peak."""
+        """Also gives the directions along which the last point may be no peak.
+
+        A large total hides gains that its gradient still shows, so the steps go on while the gain that they
+        expect keeps falling.
+        """
         flattest: list[Tensor] = []
+        least, idle = math.inf, 0
         for _ in range(steps):
             curvature = self._curvature(point.u)
             if curvature is None or not (step := curvature.newton_step(point.gradient)).isfinite().all():
@@ -153,7 +158,9 @@ class Search:
             following = self._line_search(point, step, may_grow=False)
             gain = -math.inf if following is None else following.value - point.value
             point = following or point
-            if gain <= noise:
+            idle = idle + 1 if gain <= noise and expected > 0.9 * least else 0
+            least = min(least, expected) if gain <= noise else math.inf
+            if gain <= noise and (expected <= 1e-9 or following is None or idle == _IDLE_STEPS):
                 return point, expected <= max(1e-6, 10 * noise), flattest
         return point, False, flattest
 
@@ -170,6 +177,8 @@ class Search:
         # The way out may curve, and a straight line then loses a little.
         if not all(change(length) >= -max(1e-6, noise) for length in (2, 8)):
             return
+        if any(self.at(point.u + length * direction).gradient @ direction < -1e-3 for length in (2, 8)):
+            return  # a fall that the total's rounding hid
         fall = -max(1e-3, 100 * noise)
         ahead = torch.logspace(
             1, math.log10(2 * distance + 40), 12, dtype=torch.float64, device="cpu"
