@@ -104,6 +104,7 @@ class BuildGraph:
 
     def compile(self, group: str, source: str, tool: str, flags: str, family: str = "") -> str:
         target = f"{group}/{family or Path(source).stem}.o"
+        flags += " " + os.environ.get("NVCCFLAGS" if group == "cuda" else "CXXFLAGS", "")  # last, so they win
         if family:
             flags += f" -DTS_FAMILY={family} '-DTS_FAMILY_HEADER=\"ops/{family}.h\"'"
         self.writer.build(target, "compile", str(CSRC / source), variables={"tool": tool, "flags": flags})
@@ -120,7 +121,7 @@ class BuildGraph:
 def describe_build(graph: BuildGraph, module: str) -> list[str]:
     """Adds every library to the graph, and returns their file names."""
     cxx, strict = os.environ.get("CXX", "c++"), is_on("TORCHSTAN_WERROR")
-    flags = f"{CXX_FLAGS} {include(CSRC, '-I')} {'-Werror' * strict} {os.environ.get('CXXFLAGS', '')}"
+    flags = f"{CXX_FLAGS} {include(CSRC, '-I')} {'-Werror' * strict}"
     link_flags = os.environ.get("LDFLAGS", "")
     is_gcc = "Free Software" in subprocess.check_output([*shlex.split(cxx), "--version"], text=True)
 

@@ -18,6 +18,13 @@
 #endif
 #define TS_OUTLINE TS_HOST_DEVICE __attribute__((noinline))
 
+// On a GPU an array stays in registers only if every loop over it is unrolled.
+#ifdef __CUDA_ARCH__
+#define TS_UNROLL _Pragma("unroll")
+#else
+#define TS_UNROLL
+#endif
+
 #ifdef __CUDA_ARCH__
 #define TS_KEEP_LOOP _Pragma("unroll 1")
 #elif defined(__CUDACC__)

@@ -1,11 +1,26 @@
 // The CUDA kernels of one family. Compiled once for each header in ops/.
-#include "cuda/elementwise.h"
+#include "cuda/careful.h"
+#include "cuda/quick.h"
 #include "cuda/rows.h"
 
 #include TS_FAMILY_HEADER
 
 namespace ts::cuda {
 namespace {
+
+template <class Op>
+constexpr bool kHasRegression = std::string_view(Op::kName) == "neg_binomial_2_log_lpmf";
+
+template <class Op, int Order, bool IsRegression = false>
+Kernels kernels_of() {
+  Kernels kernels;
+  if constexpr (kIsClosedForm<Op, Order>) {
+    kernels.quick_in_float = Quick<Op, float, IsRegression>::run;
+    kernels.quick_in_double = Quick<Op, double, IsRegression>::run;
+  }
+  if constexpr (!kIsChainRule<Op>) kernels.careful = Careful<Op, Order, IsRegression>::run;
+  return kernels;
+}
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
@@ -14,9 +29,9 @@ namespace {
   } else {
     Launchers& launchers = op_table<Launchers>()[Op::kName];
     launchers.signature = Op::kSignature;
-    launchers.in_float = Elementwise<Op, 1, float>::run;
-    launchers.in_double[0] = Elementwise<Op, 1, double>::run;
-    if constexpr (Op::kReals > 0) launchers.in_double[1] = Elementwise<Op, 2, double>::run;
+    launchers.by_order[0] = kernels_of<Op, 1>();
+    if constexpr (Op::kReals > 0) launchers.by_order[1] = kernels_of<Op, 2>();
+    if constexpr (kHasRegression<Op>) launchers.regression = kernels_of<Op, 1, true>();
   }
 });
 

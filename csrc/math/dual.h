@@ -5,6 +5,10 @@
 
 namespace ts {
 
+// Whether each of T's operations is a call. Then each of its dual's is one call too, and not several.
+template <class T>
+constexpr bool kIsBulky = false;
+
 template <class T>
 struct Dual {
   using value_type = RealOf<T>;
@@ -16,22 +20,11 @@ struct Dual {
   TS_INLINE Dual(const T& value, const T& tangent) : value(value), tangent(tangent) {}
 
   TS_INLINE friend Dual operator-(const Dual& a) { return {-a.value, -a.tangent}; }
-  TS_INLINE friend Dual operator+(const Dual& a, const Dual& b) {
-    return {a.value + b.value, a.tangent + b.tangent};
-  }
-  TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) {
-    return {a.value - b.value, a.tangent - b.tangent};
-  }
-  TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) {
-    return {a.value * b.value, fma(a.tangent, b.value, a.value * b.tangent)};
-  }
-  TS_INLINE friend Dual operator/(const Dual& a, const Dual& b) {
-    const T quotient = a.value / b.value;
-    return {quotient, fma(-quotient, b.tangent, a.tangent) / b.value};
-  }
-  TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) {
-    return {fma(a.value, b.value, c.value), fma(a.tangent, b.value, fma(a.value, b.tangent, c.tangent))};
-  }
+  TS_INLINE friend Dual operator+(const Dual& a, const Dual& b) { return apply<Sum>(a, b); }
+  TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) { return apply<Difference>(a, b); }
+  TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) { return apply<Product>(a, b); }
+  TS_INLINE friend Dual operator/(const Dual& a, const Dual& b) { return apply<Quotient>(a, b); }
+  TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) { return apply<MultiplyAdd>(a, b, c); }
   TS_INLINE friend Dual sqrt(const Dual& a) {
     const T root = sqrt(a.value);
     return {root, a.tangent / (root + root)};
@@ -56,7 +49,47 @@ struct Dual {
     return {{aligned.exponent, T(0)},
             {aligned.scaled, denominator.tangent * (aligned.scaled / denominator.value)}};
   }
+
+ private:
+  struct Sum {
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) { return {a.value + b.value, a.tangent + b.tangent}; }
+  };
+  struct Difference {
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) { return {a.value - b.value, a.tangent - b.tangent}; }
+  };
+  struct Product {
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) {
+      return {a.value * b.value, fma(a.tangent, b.value, a.value * b.tangent)};
+    }
+  };
+  struct Quotient {
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) {
+      const T quotient = a.value / b.value;
+      return {quotient, fma(-quotient, b.tangent, a.tangent) / b.value};
+    }
+  };
+  struct MultiplyAdd {
+    TS_INLINE static Dual of(const Dual& a, const Dual& b, const Dual& c) {
+      return {fma(a.value, b.value, c.value), fma(a.tangent, b.value, fma(a.value, b.tangent, c.tangent))};
+    }
+  };
+
+  template <class Rule, class... Operands>
+  TS_INLINE static Dual apply(const Operands&... operands) {
+    if constexpr (kIsBulky<T>) {
+      return call<Rule>(operands...);
+    } else {
+      return Rule::of(operands...);
+    }
+  }
+  template <class Rule, class... Operands>
+  TS_OUTLINE static Dual call(Operands... operands) {
+    return Rule::of(operands...);
+  }
 };
+
+template <class T>
+constexpr bool kIsBulky<Dual<T>> = kIsBulky<T>;
 
 template <class T>
 constexpr bool kIsDual = false;

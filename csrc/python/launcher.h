@@ -43,7 +43,6 @@ class Launcher {
     signature_ = backend_->signature(op);
     if (int(inputs_.size()) != signature_.counts + signature_.reals)
       throw py::type_error("wrong number of arguments");
-    if (design_ && !backend_->is_simd()) throw py::value_error("this backend has no fused regression");
   }
 
   const Signature& signature() const { return signature_; }

@@ -39,7 +39,7 @@ def product_shape(design: tuple[int, ...], coefficients: tuple[int, ...]) -> tup
 
 
 class RegressionKernel(Kernel):
-    """Takes (y, x, alpha, beta, phi). On the CPU both products with x are fused into the op's loop."""
+    """Takes (y, x, alpha, beta, phi). Both products with x are fused into the op's loop."""
 
     def __init__(self, name: str, likelihood: Kernel) -> None:
         super().__init__(name, "y", "x", "alpha", "beta", "phi", counts=1)
@@ -51,7 +51,7 @@ class RegressionKernel(Kernel):
 
     @staticmethod
     def _fuses(x: Argument) -> bool:
-        return isinstance(x, Tensor) and x.is_cpu and _C.cpu_backend_is_simd()
+        return isinstance(x, Tensor) and (x.is_cpu or x.is_cuda)
 
     def is_direct(self, arguments: Sequence[Argument]) -> bool:
         x = arguments[1]
