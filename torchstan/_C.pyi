@@ -68,5 +68,13 @@ def chain_rule(
     With a ``design`` ``(x, beta)``, the first is followed by its product with x, summed to beta's shape.
     """
 
+def should_recompute(op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype) -> bool:
+    """Whether the backend has ``recompute_gradients`` for the op, and that moves fewer bytes."""
+
+def recompute_gradients(
+    op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype, gradient: Tensor
+) -> list[Tensor]:
+    """What ``chain_rule`` would make of the partials from ``evaluate``, without those being stored."""
+
 def is_valid(op: str, arguments: Sequence[Tensor | float]) -> bool | None:
     """Whether all elements are valid for an op, or None unless the arguments are plain and on the CPU."""

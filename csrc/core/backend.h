@@ -26,7 +26,9 @@ class Backend {
  public:
   virtual Signature signature(std::string_view op) const = 0;
   virtual Parts parts(std::string_view row_op) const = 0;
-  virtual bool is_simd() const = 0;  // only such a backend takes a job's regression and found_invalid
+  virtual bool is_simd() const = 0;  // only such a backend takes a job's found_invalid
+  // Whether a job of this op may have one more input, which multiplies its partials.
+  virtual bool takes_weights(std::string_view) const { return false; }
   virtual size_t workspace_bytes(const Job& job) const = 0;
   virtual void run(const Job& job) const = 0;
 

@@ -13,8 +13,10 @@
 // Builds that never run one on a hot path leave inlining to the compiler, and compile much faster.
 #ifdef TS_COLD_BUILD
 #define TS_INLINE TS_HOST_DEVICE inline
+#define TS_FLATTEN
 #else
 #define TS_INLINE TS_HOST_DEVICE inline __attribute__((always_inline))
+#define TS_FLATTEN __attribute__((flatten))
 #endif
 #define TS_OUTLINE TS_HOST_DEVICE __attribute__((noinline))
 

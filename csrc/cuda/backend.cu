@@ -36,14 +36,14 @@ class Schedule {
  private:
   static int width_of(const Job& job) { return job.single ? kPackWidth<float> : kPackWidth<double>; }
 
-  void add_passes(const Job& job, const Signature& signature, const Kernels& kernels, const Workspace& workspace) {
+  void add_passes(const Job& job, const Signature& signature, const Kernels& kernels,
+                  const Workspace& workspace) {
     const RunPass quick = job.single ? kernels.quick_in_float : kernels.quick_in_double;
-    if (job.input_count > signature.counts + signature.reals && (!quick || job.regression))
-      throw std::invalid_argument("only a closed form takes weights");
     // A regression's threads hold a row each, so fewer fit on the GPU.
-    const Style style{quick && !job.regression ? width_of(job) : 1, job.regression ? kBusyThreads / 4 : kBusyThreads,
-                      quick && kernels.careful};
-    for (const Split& each : split(job)) add_pass(job, signature, each, style, {quick, kernels.careful}, workspace);
+    const Style style{quick && !job.regression ? width_of(job) : 1,
+                      job.regression ? kBusyThreads / 4 : kBusyThreads, quick && kernels.careful};
+    for (const Split& each : split(job))
+      add_pass(job, signature, each, style, {quick, kernels.careful}, workspace);
   }
 
   // Passes follow each other on one stream, so each starts on the same workspace.
@@ -65,7 +65,8 @@ class Schedule {
              {job.single ? PullBack<float>::run : PullBack<double>::run}, workspace);
   }
 
-  // Keeps each row's partial, which is small beside a wide x, and then takes the chain rule with a gradient of 1.
+  // Keeps each row's partial, which is small beside a wide x, and then takes the chain rule with a gradient
+  // of 1.
   void add_wide_regression(const Job& job, Workspace workspace) {
     Operand partials;
     partials.dtype = job.single ? DType::kFloat32 : DType::kFloat64;
@@ -95,6 +96,11 @@ class CudaBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Launchers>(op).signature; }
   Parts parts(std::string_view op) const override { return find_op<RowLaunchers>(op).parts; }
   bool is_simd() const override { return false; }
+
+  bool takes_weights(std::string_view op) const override {
+    const auto found = op_table<Launchers>().find(op);
+    return found != op_table<Launchers>().end() && found->second.by_order[0].quick_in_float;
+  }
 
   size_t workspace_bytes(const Job& job) const override {
     if (job.matrices)

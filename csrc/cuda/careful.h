@@ -1,6 +1,6 @@
-// The kernel that takes any element, one at a time, in double or in Wide numbers. After a quick kernel it does
-// the elements that were left, and adds to that kernel's sums; nearly always, each thread finds no mark and
-// ends. Second derivatives, iterative ops and samplers have this kernel alone.
+// The kernel that takes any element, one at a time, in double or in Wide numbers. After a quick kernel it
+// does the elements that were left, and adds to that kernel's sums; nearly always, each thread finds no mark
+// and ends. Second derivatives, iterative ops and samplers have this kernel alone.
 #pragma once
 
 #include "cuda/design.h"
@@ -42,7 +42,9 @@ class Careful {
  private:
   explicit Careful(const AnyPass& pass) : pass_(pass) {}
 
-  TS_INLINE Design design() const { return {pass_.sources[kIn], pass_.sources[kSources - 1], pass_.columns_of_x}; }
+  TS_INLINE Design design() const {
+    return {pass_.sources[kIn], pass_.sources[kSources - 1], pass_.columns_of_x};
+  }
 
   // A regression's product keeps the working precision, whatever precision the op is done in.
   template <class Real>
@@ -66,7 +68,8 @@ class Careful {
 
   TS_INLINE double rounded(double x) const { return pass_.single ? double(float(x)) : x; }
 
-  TS_INLINE void finish(const Share& share, const Offsets& at, int64_t whole, Array<double, kOut>& totals) const {
+  TS_INLINE void finish(const Share& share, const Offsets& at, int64_t whole,
+                        Array<double, kOut>& totals) const {
     const Array<double, kIn> x = load<double>(at);
     Array<double, kOut> results;
     if (Call<Op>::ordinary(x)) {
@@ -83,7 +86,8 @@ class Careful {
       if constexpr (IsRegression) {
         if (k == kPulled<Op>) pull_back(share, at[kIn], result);
       } else if constexpr (kFollowsQuick) {
-        if (k > 0 && pass_.is_weighted) result = rounded(weigh(pass_.sources[kIn].template load<double>(at[kIn]), result));
+        if (k > 0 && pass_.is_weighted)
+          result = rounded(weigh(pass_.sources[kIn].template load<double>(at[kIn]), result));
       }
       if (pass_.sinks[k].kind == Sink::kWhole) pass_.sinks[k].store(whole, result);
       totals[k] += result;

@@ -47,7 +47,8 @@ class DesignRow {
     Real dot = 0;
     TS_KEEP_LOOP
     for (int64_t first = 0; first < design.columns; first += kHeldPacks * kWidth) {
-      const int count = int(design.columns - first < kHeldPacks * kWidth ? design.columns - first : kHeldPacks * kWidth);
+      const int count =
+          int(design.columns - first < kHeldPacks * kWidth ? design.columns - first : kHeldPacks * kWidth);
       const auto load = [&](const Source& source, int64_t offset, int column) {
         return source.load_pack<Real, kWidth>(offset + (first + column) * source.step,
                                               count - column < kWidth ? count - column : kWidth);
@@ -79,7 +80,8 @@ class DesignRow {
     }
   }
 
-  TS_INLINE void store_sums(const Design& design, const Walk& walk, const Sink& sink, const Share& share) const {
+  TS_INLINE void store_sums(const Design& design, const Walk& walk, const Sink& sink,
+                            const Share& share) const {
     if (!sink.is_summed()) return;
     TS_UNROLL
     for (int k = 0; k < kHeldPacks * kWidth; ++k) {
@@ -112,7 +114,9 @@ class PullBack {
     for (int64_t index = share.first; index < share.end; index += pass_.walk.slices) {
       const auto at = pass_.locate(index);
       const auto x = design.x.load_pack<Real, kWidth>(at.sources[kX] + column * design.x.step, lanes);
-      const auto factor = [&](int i) { return pass_.sources[i].template load_pack<Real, 1>(at.sources[i], 1)[0]; };
+      const auto factor = [&](int i) {
+        return pass_.sources[i].template load_pack<Real, 1>(at.sources[i], 1)[0];
+      };
       const Real weight = weigh(factor(0), factor(1));
       TS_UNROLL
       for (int lane = 0; lane < kWidth; ++lane) totals[lane] += weigh(weight, x[lane]);

@@ -1,6 +1,6 @@
-// With the warp's sum in sums.h, the only code that needs a GPU. A kernel is a body that takes a thread's index
-// and talks to no other thread, so without nvcc a plain loop can stand in for the launch, and the tests run the
-// rest on the host.
+// With the warp's sum in sums.h, the only code that needs a GPU. A kernel is a body that takes a thread's
+// index and talks to no other thread, so without nvcc a plain loop can stand in for the launch, and the tests
+// run the rest on the host.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,8 @@ TS_INLINE int64_t divide_up(int64_t count, int64_t part) { return (count + part 
 
 #ifdef __CUDACC__
 
-// About as many as the largest GPUs hold at once. It is fixed, so that a sum has the same order on all of them.
+// About as many as the largest GPUs hold at once. It is fixed, so that a sum has the same order on all of
+// them.
 constexpr int64_t kBusyThreads = 1 << 18;
 constexpr int kBlockThreads = 128;
 
@@ -37,7 +38,8 @@ template <class Body>
 void launch(const Job& job, int64_t count, const Body& body) {
   const int64_t blocks = divide_up(count, kBlockThreads);
   if (blocks == 0) return;
-  if (blocks > INT32_MAX) throw std::length_error("torchstan: the job needs more threads than CUDA can launch");
+  if (blocks > INT32_MAX)
+    throw std::length_error("torchstan: the job needs more threads than CUDA can launch");
   kernel<<<unsigned(blocks), kBlockThreads, 0, static_cast<cudaStream_t>(job.stream)>>>(body, count);
   check(cudaGetLastError());
 }

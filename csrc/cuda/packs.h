@@ -24,7 +24,8 @@ struct alignas(alignment_of_pack(Width * sizeof(Stored))) StoredPack {
 #ifdef __CUDA_ARCH__
     __builtin_assume(__isGlobal(address));
 #else
-    if (reinterpret_cast<uintptr_t>(address) % alignof(StoredPack)) throw std::logic_error("a misaligned pack");
+    if (reinterpret_cast<uintptr_t>(address) % alignof(StoredPack))
+      throw std::logic_error("a misaligned pack");
 #endif
     return static_cast<StoredPack*>(const_cast<void*>(address));
   }
@@ -38,10 +39,12 @@ TS_OUTLINE Real load_element(const void* data, int64_t offset, DType dtype, bool
 
 template <class Real>
 TS_OUTLINE void store_element(void* data, int64_t offset, DType dtype, Real value) {
-  visit_floating(dtype, [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
+  visit_floating(dtype,
+                 [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
 }
 
-// Calls visitor with a value of the dtype, if whole packs of it are moved at once, and returns whether it did.
+// Calls visitor with a value of the dtype, if whole packs of it are moved at once, and returns whether it
+// did.
 template <class Real, class Visitor>
 TS_INLINE bool visit_packed_floating(DType dtype, const Visitor& visitor) {
   if constexpr (kIsSingle<Real>) {
@@ -83,7 +86,8 @@ TS_OUTLINE Array<Real, Width> load_other_pack(const char* address, int64_t step,
   }
   if (dtype == kDTypeOf<Real>) {
     TS_UNROLL
-    for (int lane = 0; lane < Width; address += ++lane < lanes ? step : 0) pack[lane] = read<Real>(address, 0);
+    for (int lane = 0; lane < Width; address += ++lane < lanes ? step : 0)
+      pack[lane] = read<Real>(address, 0);
     return pack;
   }
   TS_KEEP_LOOP

@@ -1,9 +1,9 @@
 // A pass: one walk of the GPU's threads over a job's elements. plan.h decides what the passes are.
 //
-// The last dimension is cut into packs, and the dimensions are split into kept and summed ones. A group is one
-// index of the kept dimensions, and its members are all indices of the others. Each thread takes a slice of one
-// group's members, and adds them up in double; sums.h then adds the slices. There are no atomics, so a sum is
-// the same on every run.
+// The last dimension is cut into packs, and the dimensions are split into kept and summed ones. A group is
+// one index of the kept dimensions, and its members are all indices of the others. Each thread takes a slice
+// of one group's members, and adds them up in double; sums.h then adds the slices. There are no atomics, so a
+// sum is the same on every run.
 #pragma once
 
 #include "cuda/launch.h"
@@ -54,7 +54,8 @@ struct Walk {
   TS_INLINE Share share(int64_t thread) const {
     const Divisor& inner = keeps_packed_dim ? groups : slices;
     const int64_t quotient = inner.divide(thread), remainder = thread - quotient * inner;
-    const int64_t group = keeps_packed_dim ? remainder : quotient, slice = keeps_packed_dim ? quotient : remainder;
+    const int64_t group = keeps_packed_dim ? remainder : quotient,
+                  slice = keeps_packed_dim ? quotient : remainder;
     return {thread, group, slice, group * members + slice, (group + 1) * members};
   }
 
@@ -75,7 +76,9 @@ struct Walk {
     return sink.kind == Sink::kTotal ? element * threads() + share.thread : element * slices + share.slice;
   }
 
-  TS_INLINE int lanes_from(int64_t column) const { return columns - column < width ? int(columns - column) : width; }
+  TS_INLINE int lanes_from(int64_t column) const {
+    return columns - column < width ? int(columns - column) : width;
+  }
 };
 
 // Where a pack lies in each source and in the whole outputs.
@@ -90,8 +93,8 @@ struct Position {
 struct Settings {
   Request request;
   bool single = false;
-  bool is_weighted = false;   // the source after the op's inputs multiplies the results
-  bool shares_terms = false;  // all of a thread's elements have the same shared terms
+  bool is_weighted = false;      // the source after the op's inputs multiplies the results
+  bool shares_terms = false;     // all of a thread's elements have the same shared terms
   bool scales_in_place = false;  // a product with one number, written over its other factor
   int64_t columns_of_x = 0;
 

@@ -54,7 +54,8 @@ inline std::vector<Split> split(const Job& job) {
       continue;
     }
     const uint32_t kept = job.varying_dims(*output_of(job, k));
-    auto found = std::find_if(splits.begin(), splits.end(), [&](const Split& other) { return other.kept == kept; });
+    auto found =
+        std::find_if(splits.begin(), splits.end(), [&](const Split& other) { return other.kept == kept; });
     if (found == splits.end()) found = splits.insert(found, {kept, {}});
     found->outputs.push_back(k);
   }
@@ -66,14 +67,15 @@ inline std::vector<Split> split(const Job& job) {
 
 // The kind of kernel that a pass is planned for.
 struct Style {
-  int width = 1;                 // of a pack
+  int width = 1;                   // of a pack
   int64_t threads = kBusyThreads;  // how many to aim for
-  bool is_marked = false;        // a quick kernel, and then a careful one
+  bool is_marked = false;          // a quick kernel, and then a careful one
 };
 
 class PassPlan {
  public:
-  PassPlan(const Job& job, const Signature& signature, const Split& split, const Style& style, Workspace& workspace)
+  PassPlan(const Job& job, const Signature& signature, const Split& split, const Style& style,
+           Workspace& workspace)
       : job_(job) {
     const int inputs = signature.counts + signature.reals;
     const bool pulls = std::count(split.outputs.begin(), split.outputs.end(), job.output_count);
@@ -123,7 +125,8 @@ class PassPlan {
     walk.groups = groups;
   }
 
-  // Enough to fill the GPU, and few enough that the threads' shares take much less memory than their elements.
+  // Enough to fill the GPU, and few enough that the threads' shares take much less memory than their
+  // elements.
   int64_t count_slices(int64_t threads, bool pulls) const {
     constexpr int64_t kLeastSteps = 8;
     const Walk& walk = pass.walk;
@@ -143,7 +146,8 @@ class PassPlan {
     const int size = element_size(operand.dtype);
     uint64_t offsets = reinterpret_cast<uintptr_t>(operand.data);
     for (int dim = 0; dim < pass.walk.rank; ++dim) {
-      const int64_t stride = operand.strides[original_dims_[dim]] * (dim == pass.walk.packed_dim ? pass.walk.width : 1);
+      const int64_t stride =
+          operand.strides[original_dims_[dim]] * (dim == pass.walk.packed_dim ? pass.walk.width : 1);
       strides[dim] = stride * unit;
       if (pass.walk.sizes[dim] > 1) offsets |= stride * size;
     }

@@ -13,7 +13,8 @@ constexpr bool kIsChainRule = std::string_view(Op::kName) == "chain_rule";
 template <class Op, class Real, bool IsRegression = false>
 class Quick {
   static constexpr int kIn = Op::kInputs, kOut = kOutputs<Op, 1>;
-  static constexpr int kWidth = IsRegression ? 1 : kPackWidth<Real>;  // a regression's packs run along a row of x
+  static constexpr int kWidth =
+      IsRegression ? 1 : kPackWidth<Real>;  // a regression's packs run along a row of x
   static constexpr int kSources = kIn + 1 + IsRegression;
   using Pack = Array<Real, kWidth>;
   using Terms = decltype(Call<Op>::terms(Array<Real, kIn>()));
@@ -37,7 +38,8 @@ class Quick {
       Array<Pack, kIn> inputs;
       TS_UNROLL
       for (int i = 0; i < kIn; ++i) inputs[i] = load(at, i);
-      if constexpr (IsRegression) inputs[kPredictor][0] += row.multiply(design(), at.sources[kIn], at.sources[kIn + 1]);
+      if constexpr (IsRegression)
+        inputs[kPredictor][0] += row.multiply(design(), at.sources[kIn], at.sources[kIn + 1]);
 
       Array<Pack, kOut> results;
       const unsigned left = evaluate(inputs, step == 0, terms, results);
@@ -70,7 +72,9 @@ class Quick {
  private:
   explicit Quick(const AnyPass& pass) : pass_(pass) {}
 
-  TS_INLINE Design design() const { return {pass_.sources[kIn], pass_.sources[kSources - 1], pass_.columns_of_x}; }
+  TS_INLINE Design design() const {
+    return {pass_.sources[kIn], pass_.sources[kSources - 1], pass_.columns_of_x};
+  }
 
   TS_INLINE Pack load(const Position<kSources>& at, int i) const {
     return pass_.sources[i].template load_pack<Real, kWidth>(at.sources[i], at.lanes);
@@ -78,7 +82,7 @@ class Quick {
 
   // Returns a bit for each lane that is not ordinary, and whose results are garbage.
   TS_INLINE unsigned evaluate(const Array<Pack, kIn>& inputs, bool is_first, Terms& terms,
-                          Array<Pack, kOut>& results) const {
+                              Array<Pack, kOut>& results) const {
     unsigned left = 0;
     TS_UNROLL
     for (int lane = 0; lane < kWidth; ++lane) {

@@ -60,7 +60,8 @@ class Rows {
   };
 
  private:
-  explicit Rows(const Job& job) : batch_(job), size_(job.matrices->size), shares_(static_cast<Sums*>(job.workspace)) {
+  explicit Rows(const Job& job)
+      : batch_(job), size_(job.matrices->size), shares_(static_cast<Sums*>(job.workspace)) {
     std::copy_n(job.matrices->extents, kIn, extents_);
   }
 

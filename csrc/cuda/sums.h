@@ -9,7 +9,8 @@
 
 namespace ts::cuda {
 
-// Launches a warp for each item. Lane l gives body.part(item, l), and their sum goes to body.finish(item, sum).
+// Launches a warp for each item. Lane l gives body.part(item, l), and their sum goes to body.finish(item,
+// sum).
 template <class Body>
 struct WarpSums {
   Body body;
@@ -40,7 +41,8 @@ struct Shares {
   Sink output;
 };
 
-// Adds every `spacing`th share of each stretch into the stretch's first, or if there is just one, into the output.
+// Adds every `spacing`th share of each stretch into the stretch's first, or if there is just one, into the
+// output.
 struct Fold {
   static constexpr int64_t kTerms = std::max<int64_t>(kBusyThreads >> 8, 2 * kWarpThreads);  // of a stretch
   Shares shares;

@@ -24,7 +24,9 @@ struct Dual {
   TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) { return apply<Difference>(a, b); }
   TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) { return apply<Product>(a, b); }
   TS_INLINE friend Dual operator/(const Dual& a, const Dual& b) { return apply<Quotient>(a, b); }
-  TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) { return apply<MultiplyAdd>(a, b, c); }
+  TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) {
+    return apply<MultiplyAdd>(a, b, c);
+  }
   TS_INLINE friend Dual sqrt(const Dual& a) {
     const T root = sqrt(a.value);
     return {root, a.tangent / (root + root)};
@@ -52,10 +54,14 @@ struct Dual {
 
  private:
   struct Sum {
-    TS_INLINE static Dual of(const Dual& a, const Dual& b) { return {a.value + b.value, a.tangent + b.tangent}; }
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) {
+      return {a.value + b.value, a.tangent + b.tangent};
+    }
   };
   struct Difference {
-    TS_INLINE static Dual of(const Dual& a, const Dual& b) { return {a.value - b.value, a.tangent - b.tangent}; }
+    TS_INLINE static Dual of(const Dual& a, const Dual& b) {
+      return {a.value - b.value, a.tangent - b.tangent};
+    }
   };
   struct Product {
     TS_INLINE static Dual of(const Dual& a, const Dual& b) {

@@ -48,6 +48,16 @@ class Launcher {
   const Signature& signature() const { return signature_; }
   bool is_simd() const { return backend_->is_simd(); }
   const View& input(int i) const { return inputs_[i]; }
+  const Shape& shape() const { return shape_; }
+
+  // Has the partials multiplied by a tensor of the job's shape.
+  void weigh_by(View weights) {
+    if (!backend_->takes_weights(op_) || design_) throw py::value_error("the op takes no weights here");
+    if (!(weights.shape == shape_) || !weights.device != !device_ ||
+        (device_ && !device_.equal(weights.device)))
+      throw py::value_error("the weights do not match the arguments");
+    inputs_.push_back(std::move(weights));
+  }
 
   // Outputs of the job's shape, summed to that of a tensor, and of a grand total.
   View allocate(DType dtype) const {

@@ -5,6 +5,7 @@
 #include "python/dirichlet_multinomial.h"
 #include "python/launcher.h"
 #include "python/matrices.h"
+#include "python/recompute.h"
 
 namespace ts::python {
 namespace {
@@ -164,6 +165,23 @@ py::list chain_rule(py::handle gradient, const py::sequence& partials, const py:
   return gradients;
 }
 
+bool should_recompute(std::string_view op, const py::sequence& arguments, unsigned wanted, py::handle dtype) {
+  py::object device;
+  for (const py::handle argument : py::tuple(arguments)) {
+    if (!is_number(argument) && attribute(argument, torch().is_cpu).ptr() != Py_True)
+      device = attribute(argument, torch().device);
+  }
+  return backend_for(device).takes_weights(op) &&
+         recomputing_moves_less(Launcher(op, views_of(arguments)), wanted,
+                                working_dtype(floating_dtype(dtype)));
+}
+
+py::list recompute_gradients(std::string_view op, const py::sequence& arguments, unsigned wanted,
+                             py::handle dtype, py::handle gradient) {
+  return tensors_of(recompute(Launcher(op, views_of(arguments)), View(gradient), wanted,
+                              working_dtype(floating_dtype(dtype))));
+}
+
 std::optional<bool> is_valid(std::string_view op, const py::sequence& arguments) {
   for (const py::handle argument : py::tuple(arguments)) {
     if (!is_number(argument) && !(is_plain(argument) && attribute(argument, torch().is_cpu).ptr() == Py_True))
@@ -194,5 +212,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("matrix_parts", matrix_parts);
   module.def("hessian", hessian, py::arg(), py::arg(), py::arg(), py::arg("wanted") = ~0u);
   module.def("chain_rule", chain_rule);
+  module.def("should_recompute", should_recompute);
+  module.def("recompute_gradients", recompute_gradients);
   module.def("is_valid", is_valid);
 }

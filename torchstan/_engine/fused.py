@@ -1,7 +1,11 @@
-"""The quick route through reverse mode: only the needed partials, summed in the kernel, scaled in place."""
+"""The quick route through reverse mode: only the needed partials, summed in the kernel, scaled in place.
+
+A GPU waits for memory more than for arithmetic. There a closed form keeps no partials where that moves fewer
+bytes, and backward runs its formula again.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,6 +38,14 @@ class Call:
         )
         return results
 
+    def recomputes(self, arguments: Sequence[Argument]) -> bool:
+        if self.total or not self.direct:
+            return False
+        return _C.should_recompute(self.kernel.name, arguments, self.wanted >> self.kernel.counts, self.dtype)
+
+    def without_partials(self) -> "Call":
+        return replace(self, wanted=0)
+
 
 def chain_rule(
     gradient: Tensor, partials: Sequence[Tensor], arguments: Sequence[Tensor], direct: bool
@@ -51,7 +63,9 @@ def chain_rule(
 class Fused(Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *arguments: Argument) -> Tensor:
-        value, *partials = call.evaluate(arguments)
+        value, *partials = (call.without_partials() if call.recomputes(arguments) else call).evaluate(
+            arguments
+        )
         tensors: list[Any] = [*arguments, *partials]
         numbers = {}
         for position, argument in enumerate(arguments):
@@ -70,10 +84,24 @@ class Fused(Function):
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(call, gradient, numbers, saved[:arity])
         direct = call.direct and not torch.compiler.is_compiling() and modes.is_plain((gradient,))
+        if len(saved) == arity:
+            return None, *_recomputed_gradients(call, gradient, numbers, saved, direct)
         return None, *kernel.backward(call, gradient, saved[:arity], saved[arity:], direct)
 
 
 apply_fused = modes.bare_apply(Fused)
+
+
+def _recomputed_gradients(
+    call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None], direct: bool
+) -> list[Tensor | None]:
+    kernel, arguments = call.kernel, [numbers[i] if x is None else x for i, x in enumerate(tensors)]
+    if not direct:
+        _, *partials = replace(call, direct=False).evaluate(as_tensors(arguments))
+        return kernel.backward(call, gradient, tensors, partials, direct)
+    reals = call.wanted >> kernel.counts
+    gradients = iter(_C.recompute_gradients(kernel.name, arguments, reals, call.dtype, gradient))
+    return [next(gradients) if call.wanted >> i & 1 else None for i in range(len(tensors))]
 
 
 def _differentiable_gradients(
