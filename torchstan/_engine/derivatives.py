@@ -59,7 +59,7 @@ class _WeightedSum(Function):
         if not is_watched and _C.inspect(flat) >= 0 and all(x.dtype is dtype for x in flat):
             total: Any = 0.0
             for start in range(0, len(flat), _AT_ONCE):
-                some = (*flat[start : start + _AT_ONCE], *[0.0] * _AT_ONCE)[:_AT_ONCE]
+                some: Any = (*flat[start : start + _AT_ONCE], *[0.0] * _AT_ONCE)[:_AT_ONCE]
                 (total,) = _C.evaluate("weighted_sum", (total, *some), 0, dtype, False, None, False)
             return total  # type: ignore[no-any-return]
         first, *others = (torch.where(w == 0, 0, w * f) for w, f in zip(flat[::2], flat[1::2], strict=True))
@@ -196,7 +196,7 @@ class ValueAndPartials(Function):
     def _hessian(ctx: Any, saved: Sequence[Tensor], moving: Sequence[int]) -> dict[tuple[int, int], Tensor]:
         """Among the wanted and the moving arguments."""
         among = sorted({*_positions(ctx.wanted), *moving})
-        request = ctx.op, ctx.dtype, sum(1 << i for i in among), *saved[: ctx.arity]
+        request: Any = ctx.op, ctx.dtype, sum(1 << i for i in among), *saved[: ctx.arity]
         if not modes.is_last_derivative():
             lower = _Hessian.apply(*request)
         else:  # a Hessian by rows comes back here once for each
