@@ -68,6 +68,14 @@ def test_gradient_in_a_huge_precision_has_relative_accuracy(n, phi, device):
     assert got == pytest.approx(expected, rel=1e-12, abs=0)
 
 
+@pytest.mark.parametrize("octaves", [90, 104, 130, 600])
+def test_a_shape_so_large_that_the_law_is_a_few_roundings_wide(octaves, backend_device):
+    shape = torch.tensor(1.5 * 2.0**octaves, dtype=torch.float64, device=backend_device)
+    x = shape + 2.0 ** (octaves - 52) * torch.arange(-6, 1, dtype=torch.float64, device=backend_device)
+    normal = torch.special.log_ndtr((x - shape) / shape.sqrt())
+    torch.testing.assert_close(special.log_gamma_p(shape, x), normal, rtol=1e-12, atol=0)
+
+
 def test_a_gradient_outlives_its_probability(device):
     assert value_and_gradients(special.gamma_p, (), (9.0, 1e-37), device)[2] == pytest.approx(
         1e-296 / math.factorial(8), rel=1e-12, abs=0

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import zlib
 
 import pytest
@@ -18,6 +19,7 @@ FUNCTIONS = {name: (getattr(special, name), domain) for name, domain in SPECIAL.
     name: (getattr(functional, name), domain) for name, domain in FUNCTIONAL.items()
 }
 BATCHES = [(1,), (19,), (2, 9), (5, 1, 3), (2, 2, 2, 2), (0,), (3, 0, 2)]
+LARGE_BATCHES = [(2100,), (3, 700), (130, 17)]  # of several tiles
 seeds = given(seed=st.integers(0, 2**31))
 few = settings(max_examples=max(settings().max_examples // 20, 1))
 
@@ -76,7 +78,9 @@ def joined(results, batch):
 def check_function(name, seed, dtype, device):
     function, domain = FUNCTIONS[name]
     numbers = numbers_for(name, seed, dtype)
-    arguments = domain.draw(numbers, batch_for(numbers), chance=0.1)
+    is_quick = not re.fullmatch("beta.*cdf", name)  # those take a millisecond at the ends of the range
+    batch = LARGE_BATCHES[numbers.below(3)] if is_quick and numbers.below(5) == 0 else batch_for(numbers)
+    arguments = domain.draw(numbers, batch, chance=0.1)
     valid, invalid, beyond = domain.judge(arguments, dtype)
     batch = valid.shape
 

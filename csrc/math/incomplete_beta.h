@@ -59,6 +59,10 @@ constexpr double kSmallShape = 0.25;
 // Near the mean the fraction takes about 6 v^(1/3) steps, where v = a y^2 + b x^2, and four standard
 // deviations out it takes under 30. Quadrature covers the rest, so no element comes near the limit on steps.
 constexpr double kLargeVariance = 1000, kNearDeviations = 4;
+// The error of log K is about eps times the shortfall, which for a huge v could carry a tail past 1. There K
+// is the normal's sqrt(v / 2 pi) exp(-shortfall^2 / 2 v), whose exponent has the relative error shortfall /
+// v.
+constexpr double kHugeVariance = 0x1p80, kNormalShortfall = 0x1p-27;
 constexpr int kMaxSteps = 400;
 
 // I / K, from the even part of the fraction DLMF 8.17.22, summed by Steed's method. With l the shortfall,
@@ -179,6 +183,12 @@ TS_OUTLINE BetaTail<T, K> beta_tail(const BetaPoint<T, K>& point, const Jet<T, K
   tail.ratio = by_fraction(at, !(is_small || is_central));
   if (any(is_central)) tail.ratio = select(is_central, by_quadrature(at), tail.ratio);
   tail.log = log_mass + log(tail.ratio * scale);
+  const auto is_normal = variance > T(kHugeVariance) && magnitude(shortfall) < T(kNormalShortfall) * variance;
+  if (any(is_normal)) {
+    const T log_peak = log_ratio(tail.ratio.value * sqrt(variance), T(2.5066282746310005));  // sqrt(2 pi)
+    tail.log.value =
+        select(is_normal, log_peak - T(0.5) * shortfall * (shortfall / variance), tail.log.value);
+  }
   if (any(is_small)) by_series(at, is_small, tail);
   return tail;
 }
