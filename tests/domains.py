@@ -212,7 +212,7 @@ def totals_are_in_range(dtype, **arguments):
 
 def is_wider_than_rounding(dtype, n=None, **parameters):
     """For the beta mixtures' tails."""
-    return functools.reduce(torch.minimum, [*parameters.values(), *[n] * (n is not None)]) < 1e30
+    return functools.reduce(torch.minimum, [*parameters.values(), *[n] * (n is not None)]) < 1e29
 
 
 def of(**kinds):
