@@ -46,7 +46,7 @@ struct Walk {
   int64_t members = 1;
   Divisor groups, slices;
   Divisor sizes[kMaxRank];
-  int64_t whole_strides[kMaxRank] = {};  // of every whole output
+  int64_t whole_leap = 0, whole_strides[kMaxRank] = {};  // of every whole output, as in Source
 
   TS_INLINE int64_t threads() const { return groups * slices; }
 
@@ -87,6 +87,7 @@ struct Position {
   Array<int64_t, Sources> sources;
   int64_t whole;
   int lanes;  // fewer than the width at the end of a row
+  int64_t remaining;  // indices after this one in the walk's last dimension
 };
 
 // What a pass's kernels need besides its operands.
@@ -130,6 +131,7 @@ struct Pass : Settings {
       for (int i = 0; i < Sources; ++i) at.sources[i] += count * sources[i].strides[dim];
       at.whole += count * walk.whole_strides[dim];
       if (dim == walk.packed_dim) pack = count;
+      if (dim == walk.rank - 1) at.remaining = walk.sizes[dim] - 1 - count;
     };
     TS_KEEP_LOOP
     for (int dim = walk.rank - 1; dim > 0; --dim) {
@@ -140,6 +142,18 @@ struct Pass : Settings {
     move(0, index);
     at.lanes = walk.lanes_from(pack * walk.width);
     return at;
+  }
+
+  // Moves to a thread's next index, by additions alone while that is inside the same row.
+  TS_INLINE void advance(Position<Sources>& at, int64_t index) const {
+    at.remaining -= walk.slices;
+    if (at.remaining <= 0) {
+      at = locate(index);
+      return;
+    }
+    TS_UNROLL
+    for (int i = 0; i < Sources; ++i) at.sources[i] += sources[i].leap;
+    at.whole += walk.whole_leap;
   }
 };
 

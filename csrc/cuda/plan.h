@@ -101,6 +101,8 @@ class PassPlan {
       pass.columns_of_x = regression->columns;
     }
     for (const int k : split.outputs) add_sink(k, workspace);
+    for (Source& source : pass.sources) source.leap = source.strides[job.rank - 1] * pass.walk.slices;
+    pass.walk.whole_leap = pass.walk.whole_strides[job.rank - 1] * pass.walk.slices;
   }
 
   AnyPass pass;

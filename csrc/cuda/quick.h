@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/design.h"
+#include "cuda/single.h"
 
 namespace ts::cuda {
 
@@ -17,7 +18,8 @@ class Quick {
       IsRegression ? 1 : kPackWidth<Real>;  // a regression's packs run along a row of x
   static constexpr int kSources = kIn + 1 + IsRegression;
   using Pack = Array<Real, kWidth>;
-  using Terms = decltype(Call<Op>::terms(Array<Real, kIn>()));
+  using Number = QuickNumber<Real>;
+  using Terms = decltype(Call<Op>::terms(Array<Number, kIn>()));
 
  public:
   static void run(const Job& job, const AnyPass& pass) { launch(job, pass.walk.threads(), Quick(pass)); }
@@ -32,9 +34,10 @@ class Quick {
     Terms terms{};
     uint32_t marks = 0;
 
+    Position<kSources> at{};
     int64_t step = 0;
     for (int64_t index = share.first; index < share.end; index += pass_.walk.slices, ++step) {
-      const Position<kSources> at = pass_.locate(index);
+      pass_.advance(at, index);
       Array<Pack, kIn> inputs;
       TS_UNROLL
       for (int i = 0; i < kIn; ++i) inputs[i] = load(at, i);
@@ -89,9 +92,10 @@ class Quick {
       Array<Real, kIn> x;
       TS_UNROLL
       for (int i = 0; i < kIn; ++i) x[i] = inputs[i][lane];
-      if (!pass_.shares_terms || (is_first && lane == 0)) terms = Call<Op>::terms(x);
+      const auto numbers = bit_cast<Array<Number, kIn>>(x);
+      if (!pass_.shares_terms || (is_first && lane == 0)) terms = Call<Op>::terms(numbers);
       if (!Call<Op>::ordinary(x)) left |= 1u << lane;
-      const Array<Real, kOut> outputs = value_and_partials<Op>(x, terms, pass_.request);
+      const auto outputs = bit_cast<Array<Real, kOut>>(value_and_partials<Op>(numbers, terms, pass_.request));
       TS_UNROLL
       for (int k = 0; k < kOut; ++k) results[k][lane] = outputs[k];
     }
