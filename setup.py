@@ -100,14 +100,22 @@ class BuildGraph:
             deps="gcc",
             description="compile $out",
         )
+        writer.rule(  # keeps ptxas's account of each kernel, for tools/kernel_report.py
+            "nvcc",
+            "$tool $flags -Xptxas -v -MMD -MF $out.d -c $in -o $out 2> $out.log || (cat $out.log; false)",
+            depfile="$out.d",
+            deps="gcc",
+            description="compile $out",
+        )
         writer.rule("link", "$tool -shared $in -o $out $flags", description="link $out")
 
     def compile(self, group: str, source: str, tool: str, flags: str, family: str = "") -> str:
         target = f"{group}/{family or Path(source).stem}.o"
-        flags += " " + os.environ.get("NVCCFLAGS" if group == "cuda" else "CXXFLAGS", "")  # last, so they win
+        rule, variable = ("nvcc", "NVCCFLAGS") if group == "cuda" else ("compile", "CXXFLAGS")
+        flags += " " + os.environ.get(variable, "")  # last, so that they win
         if family:
             flags += f" -DTS_FAMILY={family} '-DTS_FAMILY_HEADER=\"ops/{family}.h\"'"
-        self.writer.build(target, "compile", str(CSRC / source), variables={"tool": tool, "flags": flags})
+        self.writer.build(target, rule, str(CSRC / source), variables={"tool": tool, "flags": flags})
         return target
 
     def compile_families(self, group: str, source: str, tool: str, flags: str) -> list[str]:
@@ -132,8 +140,10 @@ def describe_build(graph: BuildGraph, module: str) -> list[str]:
     instruction_sets = dict(INSTRUCTION_SETS)
     if is_on("TORCHSTAN_TEST_BACKENDS"):
         instruction_sets["avx512_emulated"] = EMULATED_AVX512
-    exceptional = graph.compile_families("exceptional", "cpu/family_exceptional.cpp", cxx, f"{flags} -O2")
-    for name, target in instruction_sets.items():
+    exceptional = []
+    if has_simd := os.environ.get("TORCHSTAN_SIMD") != "0":
+        exceptional = graph.compile_families("exceptional", "cpu/family_exceptional.cpp", cxx, f"{flags} -O2")
+    for name, target in instruction_sets.items() if has_simd else ():
         simd = f"{flags} {include(xsimd_directory())} {target}"
         objects = graph.compile_families(name, "cpu/family.cpp", cxx, f"{simd} {GCC_SCHEDULING * is_gcc}")
         objects.append(graph.compile(name, "cpu/backend.cpp", cxx, f"{simd} -fopenmp"))
@@ -144,7 +154,7 @@ def describe_build(graph: BuildGraph, module: str) -> list[str]:
         objects.append(graph.compile(name, "cuda/backend.cu", tool, compile_flags))
         libraries.append(graph.link(f"lib{name}.so", objects, tool, linker_flags))
 
-    if is_on("TORCHSTAN_TEST_BACKENDS"):
+    if is_on("TORCHSTAN_TEST_BACKENDS") or not has_simd:
         add_cuda("cuda_on_host", cxx, f"{flags} -O1 -DTS_COLD_BUILD -x c++", link_flags)
     if nvcc := find_nvcc():
         targets = cuda_architectures()

@@ -1,7 +1,10 @@
 """The examples, and the code in the README and docs."""
 
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,13 +63,33 @@ def test_nuts_matches_quadrature_under_a_wide_prior():
     assert chain.std().item() == pytest.approx(deviation, rel=0.15)
 
 
-@pytest.mark.parametrize("zero_inflated", [False, True])
-def test_the_autoencoder_learns_as_it_does_with_torchs_likelihood(zero_inflated):
+@pytest.mark.parametrize(("zero_inflated", "autocast"), [(False, False), (True, False), (True, True)])
+def test_the_autoencoder_learns_as_it_does_with_torchs_likelihood(zero_inflated, autocast, device):
     example = runpy.run_path(str(ROOT / "examples/single_cell_vae.py"))
-    counts = example["simulate"](256, 100)
+    counts = example["simulate"](256, 100).to(device)
     ours, theirs = (
-        example["train"](counts, example[name], zero_inflated, 30)[0]
+        example["train"](counts, example[name], zero_inflated, 30, autocast=autocast)[0]
         for name in ("with_torchstan", "with_torch")
     )
-    assert ours == pytest.approx(theirs, rel=1e-4)
+    assert ours == pytest.approx(theirs, rel=2**-8 if autocast else 1e-4)
     assert ours[-1] < 0.8 * ours[0]
+
+
+def test_the_autoencoder_learns_the_same_in_two_processes(device):
+    """On gloo. With a GPU it is NCCL, with a process for each of up to two."""
+    processes = 2 if device.type == "cpu" else min(torch.cuda.device_count(), 2)
+    script = ROOT / "examples/single_cell_vae.py"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes)]
+    torchrun += ["--standalone", "--local-addr", "127.0.0.1"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    printed = subprocess.check_output(
+        [*torchrun, script, "--genes", "50", "--steps", "20", "--device", device.type],
+        env={**os.environ, **loopback},
+        text=True,
+        timeout=180,
+    )
+    example = runpy.run_path(str(script))
+    torch.manual_seed(0)
+    alone, _ = example["train"](example["simulate"](2048, 50).to(device), example["with_torch"], False, 20)
+    ((first, last),) = re.findall(r"^torchstan +(\S+) +(\S+)", printed, re.MULTILINE)
+    assert [float(first), float(last)] == pytest.approx([alone[0], alone[-1]], abs=0.011)

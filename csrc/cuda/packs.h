@@ -122,7 +122,7 @@ struct Source {
   bool is_packed = false;  // each whole pack is contiguous and aligned
   int direct_lanes = 0;    // the width, if it is packed and in the working dtype
   int64_t step = 0;        // from one lane to the next
-  int64_t leap = 0;  // from one of a thread's packs to its next
+  int64_t leap = 0;        // from one of a thread's packs to its next
   int64_t strides[kMaxRank] = {};
 
   template <class Real>

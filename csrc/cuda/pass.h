@@ -86,7 +86,7 @@ template <int Sources>
 struct Position {
   Array<int64_t, Sources> sources;
   int64_t whole;
-  int lanes;  // fewer than the width at the end of a row
+  int lanes;          // fewer than the width at the end of a row
   int64_t remaining;  // indices after this one in the walk's last dimension
 };
 

@@ -1,8 +1,8 @@
 // A float for the quick kernels, whose division has no branch.
 //
 // nvcc's own tests its operands and may call a subroutine, which doubles its cost and stops the compiler from
-// interleaving a pack's lanes. This one takes the same steps without the test. It is wrong where the divisor is
-// subnormal or beyond 2^126, and no formula divides by such a number at an ordinary element.
+// interleaving a pack's lanes. This one takes the same steps without the test. It is wrong where the divisor
+// is subnormal or beyond 2^126, and no formula divides by such a number at an ordinary element.
 #pragma once
 
 #include "math/number.h"
@@ -37,8 +37,8 @@ struct Single {
   TS_INLINE friend Single operator-(Single a, Single b) { return of(a.value - b.value); }
   TS_INLINE friend Single operator*(Single a, Single b) { return of(a.value * b.value); }
 
-  // One step of Newton's method leaves an error of 2^-45 before the rounding. It is NaN where an operand or the
-  // quotient is infinite or the divisor is zero, and there the rough quotient is exact.
+  // One step of Newton's method leaves an error of 2^-45 before the rounding. It is NaN where an operand or
+  // the quotient is infinite or the divisor is zero, and there the rough quotient is exact.
   TS_INLINE friend Single operator/(Single a, Single b) {
     const float inverse = rough_reciprocal(b.value), rough = a.value * inverse;
     const float refined = ::fmaf(::fmaf(-b.value, rough, a.value), inverse, rough);

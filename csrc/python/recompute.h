@@ -19,11 +19,14 @@ inline double elements_in(const Shape& shape) {
 }
 
 // Kept partials are written and then read. Without them the arguments are read again, once for each shape
-// that a gradient is summed to.
+// that a gradient is summed to. But partials that can all become the gradients are always kept: they take no
+// memory of their own, a gradient of 1 does not read them at all, and the formula's arithmetic takes longer
+// than the few bytes that would be saved.
 inline bool recomputing_moves_less(const Launcher& launcher, unsigned wanted, DType working) {
   const int counts = launcher.signature().counts, inputs = counts + launcher.signature().reals;
   const double elements = elements_in(launcher.shape());
   double kept = 0, read_again = 0;
+  bool become_gradients = true;
   std::vector<Shape> summed_shapes;
   for (int i = 0; i < inputs; ++i) {
     const View& input = launcher.input(i);
@@ -31,10 +34,11 @@ inline bool recomputing_moves_less(const Launcher& launcher, unsigned wanted, DT
     if (i < counts || !((wanted >> (i - counts)) & 1)) continue;
     kept += 2 * elements * element_size(working);
     const double own = elements_in(input.shape);
+    become_gradients &= own == elements && input.dtype == working;
     if (own > 1 && own < elements && !std::count(summed_shapes.begin(), summed_shapes.end(), input.shape))
       summed_shapes.push_back(input.shape);
   }
-  return read_again * std::max<size_t>(summed_shapes.size(), 1) < kept;
+  return !become_gradients && read_again * std::max<size_t>(summed_shapes.size(), 1) < kept;
 }
 
 // The outputs of the op: no value, and for each wanted real argument a gradient of its shape and dtype.

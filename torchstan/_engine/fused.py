@@ -1,7 +1,6 @@
 """The quick route through reverse mode: only the needed partials, summed in the kernel, scaled in place.
 
-A GPU waits for memory more than for arithmetic. There a closed form keeps no partials where that moves fewer
-bytes, and backward runs its formula again.
+On a GPU a closed form may keep no partials, and have backward run its formula again: see recompute.h.
 """
 
 from collections.abc import Sequence

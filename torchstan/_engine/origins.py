@@ -3,7 +3,8 @@
 Rounding can destroy what a density or an inverse needs of a valid matrix, and Pyro hands them the matrix
 alone, often detached or as a view. So the record is kept on the tensor's storage, which those share. It is
 used only while the version counter is unchanged, and each matrix still has the same fingerprint: writes
-through ``.data`` or NumPy pass the counter by.
+through ``.data`` or NumPy pass the counter by. Nothing waits for a GPU, so there the fingerprints stay on the
+device, which picks for each matrix between the record and the matrix.
 
 Under torch.compile and torch.func there is no storage to read. There the tensor object carries a copy of
 itself, and the graph picks for each matrix between the record and the matrix.
@@ -86,6 +87,13 @@ def _fingerprints(value: Tensor) -> Tensor:
     return _C.evaluate_matrices("fingerprint", (value,), value.shape[-1], 0, value.dtype, torch.float64)[0]
 
 
+def _compare(fingerprints: Tensor, recorded: Tensor) -> Tensor | bool:
+    """Whether all agree, or for the CUDA kernels whether each does."""
+    if fingerprints.is_cpu and _C.cpu_backend_is_simd():
+        return torch.equal(fingerprints, recorded)
+    return fingerprints == recorded
+
+
 def _requested_inputs() -> Iterator[Any]:
     """The ``inputs`` of every backward pass under way, in any thread, since CUDA's runs in one of its own.
 
@@ -117,12 +125,12 @@ class _Record:
         self.tracer = None
 
     def locate(self, value: Tensor) -> Any:
-        """The index of the value's matrices among the recorded ones, or None unless they are unchanged."""
+        """The index of the value's matrices among the recorded ones, or None if they cannot be those."""
         shape, strides, offset = layout = value.shape, value.stride(), value.storage_offset()
         if value.dtype is not self.dtype or _version(value) not in (self.versions[0], -1):
             return None
         if layout == self.layout:
-            return ... if torch.equal(_fingerprints(value), self.fingerprints) else None
+            return ...
         size = self.layout[0][-1]
         steps = [stride if length > 1 else 0 for length, stride in zip(shape[:-2], strides, strict=False)]
         if (
@@ -132,8 +140,19 @@ class _Record:
         ):
             return None
         positions = torch.arange(self.fingerprints.numel(), device=value.device)
-        index = positions.as_strided(shape[:-2], [step // size**2 for step in steps], offset // size**2)
-        return index if torch.equal(_fingerprints(value), self.fingerprints.take(index)) else None
+        return positions.as_strided(shape[:-2], [step // size**2 for step in steps], offset // size**2)
+
+    def is_intact(self, value: Tensor, index: Any, remake: Callable[[], Tensor] | None) -> Tensor | bool:
+        """Whether the value's matrices are the recorded ones, and ``remake`` still gives those too."""
+
+        def at_index(each: Tensor) -> Tensor:
+            return each if index is ... else each.take(index)
+
+        intact = _compare(_fingerprints(value), at_index(self.fingerprints))
+        if remake is None or intact is False:
+            return intact
+        remade = _compare(_fingerprints(remake()), self.fingerprints)
+        return remade if isinstance(remade, bool) else at_index(remade) & intact
 
     def path_to(self, value: Tensor) -> list[Any]:
         """The graph's nodes from the value back to the result; none unless torch's own views join the two."""
@@ -156,18 +175,29 @@ class _Record:
         nodes = [x.grad_fn if isinstance(x, Tensor) else x.node for x in _requested_inputs()]
         return any(nodes) and any(node in nodes for node in self.path_to(value))
 
-    def select(self, vectors: Tensor, value: Tensor, of_entries: OfEntries) -> Recalled | None:
+    def select(
+        self,
+        vectors: Tensor,
+        value: Tensor,
+        of_entries: OfEntries,
+        remake: Callable[[], Tensor] | None = None,
+    ) -> Recalled | None:
         """The rows of ``vectors`` that belong to the value's matrices, as differentiable as the value."""
         needs_graph = value.requires_grad and torch.is_grad_enabled()
         if (needs_graph and not self.path_to(value)) or (index := _unobserved(self.locate, value)) is None:
             return None
+        if (intact := _unobserved(self.is_intact, value, index, remake)) is False:
+            return None
         if vectors.requires_grad and not needs_graph:
             vectors = vectors.detach()
         if index is not ...:
-            vectors = vectors.unsqueeze(0).flatten(0, -2)[index]
+            rows = vectors.unsqueeze(0).flatten(
+                0, -2
+            )  # an index without dimensions would be read on the host
+            vectors = rows.index_select(0, index.flatten()).view(*index.shape, rows.shape[-1])
         if needs_graph and _tracer() is None and not modes.is_transformed():
             vectors = _apply_shortcut(self, of_entries, value, vectors)
-        return Recalled(vectors)
+        return Recalled(vectors, None if intact is True else intact)
 
 
 class _Shortcut(torch.autograd.Function):
@@ -238,11 +268,9 @@ def recall_input(
     if (record := _record_of(value, kind)) is None:
         return _from_copy(value, kind, 1)
     x = record.x
-    if _version(x) != record.versions[1] or not _unobserved(
-        lambda: torch.equal(_fingerprints(transform(x.detach())), record.fingerprints)
-    ):
+    if _version(x) != record.versions[1]:
         return None
-    return record.select(x, value, of_entries)
+    return record.select(x, value, of_entries, lambda: transform(x.detach()))
 
 
 def take_log_jacobian(x: Tensor, value: Tensor, kind: str) -> Tensor | None:
