@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _C
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, shape_of, working_dtype
-from .._engine.masking import factorise
+from .._engine.masking import can_look_at, factorise
 from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, run, split_shape
 from . import formulas
 from .formulas import BY_COLUMNS, BY_ROWS
@@ -85,9 +85,17 @@ class _MatrixLKJ(MatrixDensity):
         if wanted & 1:
             diagonal = upper.diagonal(0, -2, -1)
             diagonal.masked_fill_(diagonal == 0, 1)  # after a failure, whose inverse gets no weight
-            inverse = torch.cholesky_inverse(upper, upper=True).mT
-            (results[1],) = run("scale_rows", size, working_dtype(dtype), inverse, results[1])
+            (results[1],) = run("scale_rows", size, working_dtype(dtype), _inverse_of(upper), results[1])
         return results
+
+
+def _inverse_of(upper: Tensor) -> Tensor:
+    """The inverse of a matrix, from its upper Cholesky factor."""
+    if can_look_at(upper):
+        return torch.cholesky_inverse(upper, upper=True).mT  # which checks its result on the host
+    identity = torch.eye(upper.shape[-1], dtype=upper.dtype, device=upper.device)
+    root: Tensor = torch.linalg.solve_triangular(upper, identity, upper=True)
+    return root @ root.mT
 
 
 class _CovarianceLKJ(Kernel):

@@ -16,7 +16,9 @@ from . import modes
 
 def can_look_at(*tensors: Tensor) -> bool:
     """Whether reading what is computed from them is cheap and safe: no GPU to wait for, nothing recording."""
-    return not torch.compiler.is_compiling() and tensors[0].is_cpu and modes.is_plain(tensors)
+    if torch.compiler.is_compiling() or not tensors[0].is_cpu:
+        return False
+    return modes.is_plain(tensors) and _C.cpu_backend_is_simd()  # cuda_on_host goes where a GPU does
 
 
 def is_known_finite(tensor: Tensor) -> bool:
