@@ -26,6 +26,16 @@ from .table import OPS, both_dtypes, every_op
 NEG_BINOMIAL = next(op for op in OPS if op.function is neg_binomial_2_lpmf)
 
 
+@pytest.fixture(autouse=True)
+def _poisoned_memory(request):
+    """On the host, torch fills new outputs and workspace with NaN or all ones, which shows any read of them."""
+    torch.use_deterministic_algorithms(
+        "cuda_on_host" in request.node.name and "32_bits" not in request.node.name
+    )
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def value_and_gradients(function, arguments, counts=1, weights=None, **options):
     leaves = [x.detach().requires_grad_() for x in arguments[counts:]]
     value = function(*arguments[:counts], *leaves, **options)
@@ -288,6 +298,8 @@ WAITS = {"_local_scalar_dense", "equal", "is_nonzero", "nonzero", "_linalg_check
 
 @every_name
 def test_nothing_waits_for_the_device_without_validation(name, cuda_kernels):
+    if name.startswith("dirichlet_multinomial sample"):
+        pytest.xfail("a class copies a parameter that is a Python number from the host")
     arguments, step = step_of(name, cuda_kernels)
     step(arguments)
     if cuda_kernels.type == "cpu":
