@@ -27,7 +27,6 @@ struct Op {
   static constexpr int kCounts = Counts, kReals = Reals, kInputs = Counts + Reals;
   static constexpr unsigned kShared = Shared;
   static constexpr Signature kSignature{Counts, Reals, Shared};
-  static constexpr bool kIsScalar = false;
   static constexpr bool kQuickAtZero = false;  // eval() skips most of its work where every first count is 0
   static constexpr bool kRunsOnPairs = false;  // eval() waits on its own steps: see cpu/pack_pair.h
   // eval() has loops. It is never run in float, and sees NaN for any lane that is not ordinary, so that such
@@ -64,23 +63,6 @@ struct Partials : Array<T, Reals> {
   }
   TS_INLINE bool wants(int i) const { return (wanted >> i) & 1; }
   TS_INLINE bool wants_any() const { return wanted != 0; }
-};
-
-// An op without derivatives that takes one element at a time, such as a sampler. In place of ordinary()
-// and eval() it has on_doubles(...).
-template <int Inputs>
-struct ScalarOp : Op<Inputs, 0> {
-  static constexpr bool kIsScalar = true;
-
-  template <class T, class... Others>
-  TS_INLINE static auto ordinary(const T&, const Others&...) {
-    return T(0) == T(1);
-  }
-
-  template <class T, class... Others>
-  TS_INLINE static T eval(const T&, const Others&...) {
-    return T(kNaN);
-  }
 };
 
 enum class Domain { kInvalid, kOutsideSupport, kInside };
@@ -121,7 +103,6 @@ struct Call<Op, std::integer_sequence<int, I...>> {
   using Inputs = Array<T, Op::kInputs>;
 
   TS_INLINE static Domain domain(const Inputs<double>& x) { return Op::domain(x[I]...); }
-  TS_INLINE static double on_doubles(const Inputs<double>& x) { return Op::on_doubles(x[I]...); }
 
   template <class T>
   TS_INLINE static auto ordinary(const Inputs<T>& x) {
@@ -197,8 +178,6 @@ TS_OUTLINE void evaluate_exceptional(const double* inputs, const Request& reques
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
       outputs[k] = domain == Domain::kInvalid ? kNaN : Order == 1 && k == 0 ? -kInfinity : 0;
     }
-  } else if constexpr (Op::kIsScalar) {
-    outputs[0] = Call<Op>::on_doubles(x);
   } else {
     Array<Wide, Op::kInputs> wide;
     for (int i = 0; i < Op::kInputs; ++i) wide[i] = x[i];

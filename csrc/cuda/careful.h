@@ -8,7 +8,7 @@
 namespace ts::cuda {
 
 template <class Op, int Order>
-constexpr bool kIsClosedForm = Order == 1 && !Op::kIsIterative && !Op::kIsScalar;
+constexpr bool kIsClosedForm = Order == 1 && !Op::kIsIterative;
 
 template <class Op, int Order, bool IsRegression = false>
 class Careful {

@@ -6,61 +6,189 @@
 
 namespace ts::samplers {
 
-struct NegBinomial2Log : ScalarOp<3> {
+template <class T>
+TS_INLINE auto is_shape(T x) {
+  return x > T(0) && x < T(kInfinity);
+}
+
+// A law of counts has is_valid(...), a mask, and draw(random, ...). Its draws need no Wide numbers.
+template <class Law, int Parameters, class = std::make_integer_sequence<int, Parameters>>
+struct CountSampler;
+
+template <class Law, int Parameters, int... I>
+struct CountSampler<Law, Parameters, std::integer_sequence<int, I...>> : Op<1 + Parameters, 0> {
+  static constexpr bool kIsIterative = true;
+
+  template <class T, int>
+  using Each = T;
+
+  TS_INLINE static Domain domain(double, Each<double, I>... x) { return domain_of(Law::is_valid(x...)); }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, Each<T, I>... x) {
+    return Law::is_valid(x...);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T key, Each<T, I>... x, Partials<T, 0>&) {
+    if constexpr (kIsWide<T>) {
+      return T(kNaN);  // every valid element is ordinary
+    } else {
+      return Law::draw(Random<T>(key), x...);
+    }
+  }
+};
+
+struct NegBinomial2Log : CountSampler<NegBinomial2Log, 2> {
   static constexpr const char* kName = "neg_binomial_2_log_rng";
 
-  TS_INLINE static Domain domain(double, double eta, double phi) {
-    return domain_of(eta < kInfinity && (phi > 0 || (phi == 0 && eta == -kInfinity)));
+  template <class T>
+  TS_INLINE static auto is_valid(T eta, T phi) {
+    return eta < T(kInfinity) && (phi > T(0) || (phi == T(0) && eta == T(-kInfinity)));
   }
 
-  TS_INLINE static double on_doubles(double key, double eta, double phi) {
-    Random random{uint64_t(key)};
-    return eta == -kInfinity ? 0 : draw_poisson(random, ::exp(eta + draw_log_unit_gamma(random, phi)));
+  template <class T>
+  TS_INLINE static T draw(Random<T> random, T eta, T phi) {
+    const T mean = exp(eta + draw_log_unit_gamma(random.fork(), phi));
+    return draw_poisson(random, select(eta == T(-kInfinity), T(0), mean));
   }
 };
 
-struct BetaBinomial : ScalarOp<4> {
+struct BetaBinomial : CountSampler<BetaBinomial, 3> {
   static constexpr const char* kName = "beta_binomial_rng";
 
-  TS_INLINE static Domain domain(double, double trials, double alpha, double beta) {
-    return domain_of(is_nonnegative(trials) && trials == floor(trials) && is_positive(alpha) &&
-                     is_positive(beta));
+  template <class T>
+  TS_INLINE static auto is_valid(T trials, T alpha, T beta) {
+    return trials >= T(0) && trials < T(kInfinity) && trials == floor(trials) && is_shape(alpha) &&
+           is_shape(beta);
   }
 
-  TS_INLINE static double on_doubles(double key, double trials, double alpha, double beta) {
-    Random random{uint64_t(key)};
-    return draw_binomial(random, trials, draw_beta_logit(random, alpha, beta));
+  template <class T>
+  TS_INLINE static T draw(Random<T> random, T trials, T alpha, T beta) {
+    const T logit = draw_beta_logit(random.fork(), alpha, beta);
+    return draw_binomial(random, trials, logit);
   }
 };
 
-struct BetaNegBinomial : ScalarOp<4> {
+struct BetaNegBinomial : CountSampler<BetaNegBinomial, 3> {
   static constexpr const char* kName = "beta_neg_binomial_rng";
 
-  TS_INLINE static Domain domain(double, double r, double alpha, double beta) {
-    return domain_of(is_positive(r) && is_positive(alpha) && is_positive(beta));
+  template <class T>
+  TS_INLINE static auto is_valid(T r, T alpha, T beta) {
+    return is_shape(r) && is_shape(alpha) && is_shape(beta);
   }
 
-  TS_INLINE static double on_doubles(double key, double r, double alpha, double beta) {
-    Random random{uint64_t(key)};
-    const double log_odds = -draw_beta_logit(random, alpha, beta);
-    return draw_poisson(random, ::exp(::log(r) + log_odds + draw_log_unit_gamma(random, r)));
+  template <class T>
+  TS_INLINE static T draw(Random<T> random, T r, T alpha, T beta) {
+    const T log_odds = -draw_beta_logit(random.fork(), alpha, beta);
+    const T mean = exp(logarithm(r) + log_odds + draw_log_unit_gamma(random.fork(), r));
+    return draw_poisson(random, mean);
   }
 };
 
 // Geometric on 1, 2, ... with the chance e^-w, where w is exponential with the rate alpha.
-struct YuleSimon : ScalarOp<2> {
+struct YuleSimon : CountSampler<YuleSimon, 1> {
   static constexpr const char* kName = "yule_simon_rng";
 
-  TS_INLINE static Domain domain(double, double alpha) { return domain_of(is_positive(alpha)); }
+  template <class T>
+  TS_INLINE static auto is_valid(T alpha) {
+    return is_shape(alpha);
+  }
 
-  TS_INLINE static double on_doubles(double key, double alpha) {
-    Random random{uint64_t(key)};
-    const double w = -::log(random.uniform()) / alpha;
-    const double log_failure = w < 1 ? ::log(-::expm1(-w)) : ::log1p(-::exp(-w));
-    return 1 + ::floor(::log(random.uniform()) / log_failure);
+  template <class T>
+  TS_INLINE static T draw(Random<T> random, T alpha) {
+    const Exponential<T> chance(-random.exponential() / alpha);
+    // No exponential draw reaches 40, so any failure rarer than e^-40 gives 1 alike.
+    const T failure = larger(-chance.minus_one(), T(1e-20));
+    return T(1) + floor(random.exponential() / abs(log_ratio(failure, T(1), -chance.value())));
   }
 };
 
-using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon>;
+// The draws that follow are smooth in their parameters. Bailey's polar form of a t variate with nu degrees
+// of freedom is sqrt(nu (e^a - 1)) sine, with a = 2 exponential / nu.
+struct StudentT : Op<1, 3> {
+  static constexpr const char* kName = "student_t_rng";
+  static constexpr bool kIsIterative = true;  // a key needs double
+
+  TS_INLINE static Domain domain(double, double nu, double mu, double sigma) {
+    return domain_of(nu > 0 && abs(mu) < kInfinity && is_positive(sigma));
+  }
+
+  // An exponential draw is below 37, so e^(a / 2) stays in range.
+  template <class T>
+  TS_INLINE static auto ordinary(T, T nu, T mu, T sigma) {
+    return nu >= T(0.125) && is_moderate_or_infinite(nu) && magnitude(mu) < T(kInfinity) &&
+           is_moderate(sigma);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T key, T nu, T mu, T sigma, Partials<T, 3>& d) {
+    const auto [exponential, sine] = draw_polar(key);
+    const T half = exponential / nu;
+    const Exponential<T> decay(-(half + half));
+    const T t = sine * sqrt((exponential + exponential) * decay.chord()) * exp(half);
+    if (d.wants(0))
+      d[0] = select(nu == T(kInfinity), T(0),
+                    sigma * t * decay.minus_linear() / ((nu + nu) * decay.minus_one()));
+    d[1] = T(1), d[2] = t;
+    return fma(sigma, t, mu);
+  }
+};
+
+// mu + direction / sqrt(G / h), where G is Gamma(h) with h = nu / 2 and comes as its logarithm.
+struct MultiStudentT : Op<0, 4> {
+  static constexpr const char* kName = "multi_student_t_from_draws";
+  static constexpr bool kIsIterative = true;  // the logarithm needs double
+
+  TS_INLINE static Domain domain(double log_gamma, double direction, double nu, double mu) {
+    return domain_of(!is_nan(log_gamma) && !is_nan(direction) && nu > 0 && abs(mu) < kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T log_gamma, T direction, T nu, T mu) {
+    return magnitude(log_gamma) < T(400) && magnitude(direction) < T(0x1p300) &&
+           is_moderate_or_infinite(nu) && magnitude(mu) < T(kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T log_gamma, T direction, T nu, T mu, Partials<T, 4>& d) {
+    const auto is_normal = nu == T(kInfinity);
+    const T stretch = select(is_normal, T(1), sqrt(T(0.5) * nu) * exp(T(-0.5) * log_gamma));
+    const T offset = direction * stretch;
+    d[0] = select(is_normal, T(0), T(-0.5) * offset), d[1] = stretch, d[3] = T(1);
+    if (d.wants(2)) d[2] = select(is_normal, T(0), T(0.5) * offset / nu);
+    return mu + offset;
+  }
+};
+
+// y with the density sech(y)^(2 b). Then sinh y is a t variate with 2 b degrees of freedom, over sqrt(2 b).
+// Dividing by e^(a / 2) inside the asinh keeps it from overflowing.
+struct PartialCorrelation : Op<1, 1> {
+  static constexpr const char* kName = "partial_correlation_rng";
+  static constexpr bool kIsIterative = true;  // a key needs double
+
+  TS_INLINE static Domain domain(double, double b) { return domain_of(is_positive(b)); }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T b) {
+    return is_moderate(b);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T key, T b, Partials<T, 1>& d) {
+    const auto [exponential, sine] = draw_polar(key);
+    const T a = exponential / b;
+    const Exponential<T> decay(-a);
+    const T rise = -decay.minus_one(), root = sqrt(rise), side = magnitude(sine) * root;
+    const T hypotenuse = sqrt(fma(side, side, decay.value()));
+    const T gap = side - rise * fma(-sine, sine, T(1)) / (hypotenuse + T(1));
+    const T size = fma(T(0.5), a, log_ratio(side + hypotenuse, T(1), gap));
+    if (d.wants(0)) d[0] = T(-0.5) * sine * a / (b * root * hypotenuse);
+    return select(sine < T(0), -size, size);
+  }
+};
+
+using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon, StudentT, MultiStudentT,
+                      PartialCorrelation>;
 
 }  // namespace ts::samplers

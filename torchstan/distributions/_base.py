@@ -165,7 +165,10 @@ class KernelDistribution(Distribution):
         reals = [value for name, value in self._given.items() if not self._rules[name].is_discrete]
         if self._template is not None:
             reals = [self._template]
-        return {"dtype": promoted_dtype(counts + reals, len(counts)), "device": device_of(counts + reals)}
+        return {"dtype": promoted_dtype(counts + reals, len(counts)), "device": self._device()}
+
+    def _device(self) -> torch.device:
+        return device_of(self._given.values()) if self._template is None else self._template.device
 
     def _tensor(self, name: str) -> Tensor:
         value = self._given[name]
@@ -178,7 +181,7 @@ class KernelDistribution(Distribution):
 
     def _double(self, name: str) -> Tensor:
         """A parameter for the moments and samplers, whose intermediate values can leave float32's range."""
-        return torch.as_tensor(self._given[name], dtype=torch.float64, device=self._options()["device"])
+        return torch.as_tensor(self._given[name], dtype=torch.float64, device=self._device())
 
     def _doubles(self) -> list[Tensor]:
         return [self._double(name) for name in self._given]
@@ -189,11 +192,12 @@ class KernelDistribution(Distribution):
     def _statistic(self, value: Tensor, own_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(value).expand((*self._batch_shape, *own_shape))
 
+    def _keys(self, sample_shape: Sequence[int], own_shape: Sequence[int] = ()) -> Tensor:
+        """What torch's generator gives each element, for a sampler to start from."""
+        return torch.randint(2**53, (*sample_shape, *self._batch_shape, *own_shape), device=self._device())
+
     def _draw(
         self, sampler: Kernel, sample_shape: Sequence[int], *parameters: Tensor, own_shape: Sequence[int] = ()
     ) -> Tensor:
-        """A float64 draw for each element, from a key that torch's generator gives it."""
-        keys = torch.randint(
-            2**53, (*sample_shape, *self._batch_shape, *own_shape), device=self._options()["device"]
-        )
-        return sampler(keys, *[value.detach() for value in parameters])
+        """A float64 count for each element."""
+        return sampler(self._keys(sample_shape, own_shape), *[value.detach() for value in parameters])

@@ -19,18 +19,12 @@ from .._correlation import formulas, kernels
 from .._engine import Argument, Kernel, modes, origins
 from .._engine.arguments import broadcast_shape, check_type, result_dtype, shape_of
 from ._base import KernelDistribution, parameter
-from ._gamma import draw_log_gamma
 from ._validation import is_finite
 
 __all__ = ["LKJ", "LKJCholesky", "LKJCovariance"]
 
 
-def _draw_coordinates(shape: Tensor) -> Tensor:
-    """y with the density sech(y)^(2 shape), as asinh(Z / sqrt(2 G)) for a normal Z and a gamma G."""
-    log_scale = -(draw_log_gamma(shape) + math.log(2)) / 2
-    normal, is_far = torch.randn_like(shape), log_scale > 300
-    far = normal.sign() * ((2 * normal.abs()).log() + log_scale)
-    return torch.where(is_far, far, (normal * torch.where(is_far, 0, log_scale).exp()).asinh())
+_coordinate_sampler = Kernel("partial_correlation_rng", "key", "shape")
 
 
 class _LKJFamily(KernelDistribution):
@@ -89,7 +83,7 @@ class _LKJFamily(KernelDistribution):
 
     def _coordinates(self, sample_shape: Sequence[int]) -> Tensor:
         shapes = self._shapes(self._order.places(self.dim, self._options()["device"])[1])
-        return _draw_coordinates(shapes.expand(*sample_shape, *self._batch_shape, shapes.shape[-1]))
+        return _coordinate_sampler(self._keys(sample_shape, shapes.shape[-1:]), shapes)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         transform = torch.distributions.biject_to(self.support)

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from .. import functional, special
-from .._engine import Argument
-from .._engine.arguments import broadcast_shape, promoted_dtype, shape_of
+from .._engine import Argument, Kernel
+from .._engine.arguments import broadcast_shape, promoted_dtype, shape_of, working_dtype
 from .._engine.modes import is_all_true
 from ..functional import cdfs
 from ..functional.student_t import log_density_at_centre
@@ -19,6 +19,9 @@ from ._gamma import draw_log_gamma
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
+
+_sampler = Kernel("student_t_rng", "key", "df", "loc", "scale")
+_from_draws = Kernel("multi_student_t_from_draws", "log gamma", "direction", "df", "loc")
 
 
 class _Student(KernelDistribution):
@@ -46,12 +49,6 @@ class _Student(KernelDistribution):
 
     def _per_event(self, value: Tensor) -> Tensor:
         return value.unsqueeze(-1) if self.event_shape else value
-
-    def _from_loc(self, direction: Tensor, log_stretch: Tensor) -> Tensor:
-        """loc + direction e^log_stretch. A draw that overflows stays out of the others' gradients."""
-        overflows = log_stretch > 709
-        finite = self._double("loc") + direction * torch.where(overflows, 0, log_stretch).exp()
-        return self._rounded(torch.where(overflows, direction.detach() * math.inf, finite))
 
     @property
     def mode(self) -> Tensor:
@@ -106,14 +103,7 @@ class StudentT(_Student, Univariate):
         return (loc + scale * standard).to(promoted_dtype([p, *self._given.values()], 0))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Bailey's polar form, ``sqrt(df (e^(2 E / df) - 1)) cos(angle)``: exact, and smooth in ``df``."""
-        is_normal, df = self._freedom()
-        uniform = torch.rand((*sample_shape, *self.batch_shape), dtype=df.dtype, device=df.device)
-        exponential = -uniform.neg().log1p()
-        rate = exponential / df
-        radius = torch.where(is_normal, 2 * exponential, -df * (-2 * rate).expm1()).sqrt()  # over e^rate
-        cosine = (2 * math.pi * torch.rand_like(exponential)).cos()
-        return self._from_loc(self._double("scale") * radius * cosine, torch.where(is_normal, 0, rate))
+        return self._rounded(_sampler(self._keys(sample_shape), *self._doubles()))
 
     def _log_scale(self) -> Tensor:
         return self._double("scale").log()
@@ -173,14 +163,17 @@ class MultivariateStudentT(_Student):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2, and can underflow."""
-        is_normal, df = self._freedom()
-        half = (df / 2).expand((*sample_shape, *self.batch_shape))
-        log_precision = draw_log_gamma(half) - half.log()
+        shape, options = (*sample_shape, *self.batch_shape), self._options()
+        log_gamma = draw_log_gamma((self._freedom()[1] / 2).expand(shape))
         normal = torch.randn(
-            self._extended_shape(torch.Size(sample_shape)), dtype=half.dtype, device=half.device
+            *shape, *self.event_shape, dtype=working_dtype(options["dtype"]), device=options["device"]
         )
-        correlated = torch.einsum("...ij,...j->...i", self._factor(), normal)
-        return self._from_loc(correlated, torch.where(is_normal, 0, -log_precision / 2).unsqueeze(-1))
+        normal, factor = normal.double(), self._factor()
+        direction = (
+            normal @ factor.mT if factor.ndim == 2 else torch.einsum("...ij,...j->...i", factor, normal)
+        )
+        df, loc = self._double("df").unsqueeze(-1), self._double("loc")
+        return _from_draws(log_gamma.unsqueeze(-1), direction, df, loc).to(options["dtype"])
 
     def _factor(self) -> Tensor:
         if "scale_tril" in self._given:
