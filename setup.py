@@ -30,7 +30,7 @@ if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx512"] = (
         "-mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma -mprefer-vector-width=512"
     )
-EMULATED_AVX512 = "-DXSIMD_WITH_EMULATED=1 -DTS_EMULATED_BITS=512 -DTS_COLD_BUILD -O1 -Dflatten="
+EMULATED_AVX512 = "-DXSIMD_WITH_EMULATED=1 -DTS_EMULATED_BITS=512 -DTS_COLD_BUILD -O1"
 
 # Products are fused only where a formula says fma(), so a value has the same bits whatever else is computed.
 CXX_FLAGS = (

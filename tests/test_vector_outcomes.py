@@ -6,6 +6,7 @@ import mpmath
 import pytest
 import torch
 
+from torchstan._engine import mahalanobis
 from torchstan.functional import dirichlet_multinomial_lpmf, multi_student_t_cholesky_lpdf, student_t_lpdf
 
 from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
@@ -159,8 +160,10 @@ def test_multivariate_t_of_many_rows_under_shared_parameters(op, batch, device):
 
 @both_student_ts
 def test_a_shared_matrix_is_factorised_and_solved_once(op):
+    """By torch, as under a transform. The CPU's own kernel groups the rows by their factor."""
+    y, *parameters = op.sample((7, 50), size=4)
     with torch.profiler.profile(record_shapes=True) as record:
-        op.function(*op.sample((7, 50), size=4))
+        mahalanobis.radial_terms(y, *parameters[1:], op.by_factor)
     calls = [
         (event.name, event.input_shapes[0])
         for event in record.events()

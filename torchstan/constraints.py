@@ -11,6 +11,7 @@ from torch.distributions import constraints
 
 from . import _C
 from ._correlation.formulas import correlations_of, log_diagonal_of
+from ._correlation.squares import cholesky
 from ._engine import modes, origins
 from ._engine.masking import factorise
 
@@ -83,7 +84,10 @@ class _CovMatrix(_MatrixConstraint):
         wide = value.double()
         scale = wide.diagonal(0, -2, -1).sqrt()
         allowed = _tolerance(value) * scale.unsqueeze(-1) * scale.unsqueeze(-2)
-        return ((wide - wide.mT).abs() <= allowed).all((-2, -1)) & factorise(wide, differentiable=False)[2]
+        is_symmetric = ((wide - wide.mT).abs() <= allowed).all((-2, -1))
+        if torch.compiler.is_compiling() or not modes.is_plain((value,)):
+            return is_symmetric & factorise(wide, differentiable=False)[2]
+        return is_symmetric & (cholesky(wide)[..., 0, 0] > 0)
 
 
 class _CorrMatrix(_CovMatrix):

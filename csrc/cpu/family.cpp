@@ -16,7 +16,7 @@ using Number = std::conditional_t<Order == 1 && Op::kRunsOnPairs && sizeof(Pack<
                                   Pack<Real>>;
 
 template <class Op, int Order, class Real>
-__attribute__((flatten)) int run_tile(TileArguments<Real>& tile) {
+TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
   using T = Number<Op, Order, Real>;
   constexpr int kWidth = T::size;
   // Local copies: a vector store may alias anything, and would force them to be read again.

@@ -49,8 +49,8 @@ class PartReader {
 };
 
 template <class Op, class Real>
-__attribute__((flatten, noinline)) void compute_terms(const Real* entries, int64_t count,
-                                                      Array<Real*, Op::kTerms> columns) {
+TS_FLATTEN __attribute__((noinline)) void compute_terms(const Real* entries, int64_t count,
+                                                        Array<Real*, Op::kTerms> columns) {
   constexpr int kWidth = Pack<Real>::size;
   const int64_t whole = count / kWidth * kWidth;
   Real last[kWidth] = {};

@@ -66,25 +66,34 @@ TS_INLINE Pack<double> load_as_doubles(const Real* values) {
   return Pack<double>::load_unaligned(doubles);
 }
 
-// Lane j of the result takes, from a where bit `Bit` of j is clear and from b where it is set, the sum of
-// the two lanes that differ in that bit.
+// Exchanges the lanes of a in which bit `Bit` of the index is set with those of b in which it is clear.
 template <int Bit, class Real, int... J>
-TS_INLINE Pack<Real> add_pairs(const Pack<Real>& a, const Pack<Real>& b, std::integer_sequence<int, J...>) {
+TS_INLINE void exchange(Pack<Real>& a, Pack<Real>& b, std::integer_sequence<int, J...>) {
   typedef Real Vector __attribute__((vector_size(sizeof a)));
   constexpr int kWidth = sizeof...(J);
   const Vector x = ts::bit_cast<Vector>(a), y = ts::bit_cast<Vector>(b);
 #ifdef __clang__
-  const Vector own = __builtin_shufflevector(x, y, (J & Bit ? J + kWidth : J)...);
-  const Vector other = __builtin_shufflevector(x, y, (J & Bit ? J + kWidth - Bit : J + Bit)...);
+  const Vector first = __builtin_shufflevector(x, y, (J & Bit ? J + kWidth - Bit : J)...);
+  const Vector second = __builtin_shufflevector(x, y, (J & Bit ? J + kWidth : J + Bit)...);
 #else
   using Indices = decltype(x < y);
-  const Vector own = __builtin_shuffle(x, y, Indices{(J & Bit ? J + kWidth : J)...});
-  const Vector other = __builtin_shuffle(x, y, Indices{(J & Bit ? J + kWidth - Bit : J + Bit)...});
+  const Vector first = __builtin_shuffle(x, y, Indices{(J & Bit ? J + kWidth - Bit : J)...});
+  const Vector second = __builtin_shuffle(x, y, Indices{(J & Bit ? J + kWidth : J + Bit)...});
 #endif
-  Real lanes[kWidth];
-  const Vector sum = own + other;
-  memcpy(lanes, &sum, sizeof sum);
-  return Pack<Real>::load_unaligned(lanes);
+  Real lanes[2][kWidth];
+  memcpy(lanes[0], &first, sizeof first), memcpy(lanes[1], &second, sizeof second);
+  a = Pack<Real>::load_unaligned(lanes[0]), b = Pack<Real>::load_unaligned(lanes[1]);
+}
+
+// Of as many packs as a pack has lanes.
+template <class Real, int Bit = Pack<Real>::size / 2>
+TS_INLINE void transpose(Pack<Real>* packs) {
+#pragma GCC unroll 16
+  for (int i = 0; i < int(Pack<Real>::size); ++i) {
+    if (!(i & Bit))
+      exchange<Bit>(packs[i], packs[i + Bit], std::make_integer_sequence<int, Pack<Real>::size>());
+  }
+  if constexpr (Bit > 1) transpose<Real, Bit / 2>(packs);
 }
 
 // Lane j of the result is the sum across packs[j], and the packs are used up. xsimd 13's haddp does this
@@ -96,8 +105,9 @@ TS_INLINE Pack<Real> sums_across(Pack<Real>* packs) {
   } else {
 #pragma GCC unroll 8
     for (int i = 0; i < Count / 2; ++i) {
-      packs[i] = add_pairs<Count / 2>(packs[i], packs[i + Count / 2],
-                                      std::make_integer_sequence<int, Pack<Real>::size>());
+      exchange<Count / 2>(packs[i], packs[i + Count / 2],
+                          std::make_integer_sequence<int, Pack<Real>::size>());
+      packs[i] += packs[i + Count / 2];
     }
     return sums_across<Real, Count / 2>(packs);
   }

@@ -208,19 +208,17 @@ struct MirrorProduct : RowOp {
   }
 };
 
-// M -> (M + M') / 2. With OffDiagonal, M + M' with zeros on the diagonal: given a gradient in the result of
-// MirrorProduct, that times L is the gradient in L.
-template <bool OffDiagonal>
-struct Symmetrise : RowOp {
-  static constexpr const char* kName = OffDiagonal ? "mirror_product_reverse" : "symmetric_part";
+// M -> M + M' with zeros on the diagonal. Given a gradient in the result of MirrorProduct, that times L is
+// the gradient in L.
+struct MirrorProductReverse : RowOp {
+  static constexpr const char* kName = "mirror_product_reverse";
   static constexpr const char *kInputs = "m", *kOutputs = "m";
 
   template <class Matrix>
   TS_INLINE static Sum row(const Matrix& m, int64_t i) {
-    constexpr double kWeight = OffDiagonal ? 1 : 0.5;
     auto* const result = m.output(0) + i * m.size;
-    for (int64_t j = 0; j < m.size; ++j) result[j] = kWeight * m.at(0, i, j) + kWeight * m.at(0, j, i);
-    if (OffDiagonal) result[i] = 0;
+    for (int64_t j = 0; j < m.size; ++j) result[j] = m.at(0, i, j) + m.at(0, j, i);
+    result[i] = 0;
     return {};
   }
 };
@@ -283,6 +281,6 @@ struct Fingerprint : RowOp {
 using Family =
     OpList<Constrain<ByRows>, Constrain<ByColumns>, ConstrainReverse<ByRows>, ConstrainReverse<ByColumns>,
            Free<ByRows>, Free<ByColumns>, FreeReverse<ByRows>, FreeReverse<ByColumns>, MirrorProduct,
-           Symmetrise<false>, Symmetrise<true>, ScaleRows, CountBadRows, Fingerprint>;
+           MirrorProductReverse, ScaleRows, CountBadRows, Fingerprint>;
 
 }  // namespace ts::correlation

@@ -114,11 +114,11 @@ struct OfDiagonal : Density {
   }
 };
 
-// The density of a symmetric matrix, given its Cholesky factor and whether that failed. In place of the
+// The density of a matrix's symmetric part, given its Cholesky factor or NaN. In place of the
 // partial in the matrix it gives the weight of each row of the inverse, eta - 1.
 struct OfMatrix : Density {
   static constexpr const char* kName = "lkj_corr_lpdf";
-  static constexpr const char *kInputs = "msms", *kOutputs = "svs";
+  static constexpr const char *kInputs = "msm", *kOutputs = "svs";
 
   template <class Matrix>
   TS_INLINE static Sums row(const Matrix& m, int64_t i) {
@@ -127,9 +127,10 @@ struct OfMatrix : Density {
     double gap = m.at(0, i, i) - 1;
     for (int64_t j = 0; j < i; ++j) gap -= m.at(2, i, j) * m.at(2, i, j);
     double log_pivot = ::fabs(gap) < 0.5 ? ::log1p(gap) : 2 * ::log(m.at(2, i, i));
-    if (m.scalar(3) != 0 || !(log_pivot < kInfinity)) {
-      log_pivot = -kInfinity;
-      for (int64_t j = 0; j <= i; ++j) log_pivot = is_nan(m.at(0, i, j)) ? kNaN : log_pivot;
+    if (!(log_pivot < kInfinity)) {
+      bool has_nan = false;
+      for (int64_t j = 0; j <= i; ++j) has_nan |= is_nan(m.at(0, i, j) + m.at(0, j, i));
+      log_pivot = has_nan ? kNaN : -kInfinity;
     }
     const double weight = m.scalar(1) - 1;
     if (m.wants(1)) m.output(1)[i] = weight;

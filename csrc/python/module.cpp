@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "python/dirichlet_multinomial.h"
+#include "python/distances.h"
 #include "python/launcher.h"
 #include "python/matrices.h"
 #include "python/recompute.h"
@@ -95,6 +96,10 @@ py::list evaluate_dirichlet_multinomial(const py::sequence& arguments, bool want
   const DType result = floating_dtype(dtype);
   return tensors_of(
       dirichlet_multinomial(views.at(0), views.at(1), wants_alpha, result, working_dtype(result), total));
+}
+
+py::list evaluate_distances(const py::sequence& arguments, bool wants_difference) {
+  return tensors_of(distances(views_of(arguments), wants_difference));
 }
 
 py::object count_totals(py::handle ns) {
@@ -207,6 +212,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("inspect", inspect);
   module.def("evaluate", evaluate);
   module.def("evaluate_dirichlet_multinomial", evaluate_dirichlet_multinomial);
+  module.def("evaluate_distances", evaluate_distances);
   module.def("count_totals", count_totals);
   module.def("evaluate_matrices", evaluate_matrices);
   module.def("matrix_parts", matrix_parts);

@@ -1,4 +1,4 @@
-"""The correlation kernels. The O(K^3) steps of the full matrix are torch's, around the row ops."""
+"""The correlation kernels. Those of the full matrix put the steps of squares.py around the row ops."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,9 @@ from torch import Tensor
 from .. import _C
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, shape_of, working_dtype
-from .._engine.masking import can_look_at, factorise
-from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, run, split_shape
-from . import formulas
+from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, split_shape
+from . import formulas, squares
 from .formulas import BY_COLUMNS, BY_ROWS
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    return torch.matmul(left, right, out=left.new_empty(left.shape))  # ``out`` keeps autocast away
 
 
 class _ScalarConstrain(MatrixMap):
@@ -36,38 +31,25 @@ class _MatrixConstrain(MatrixMap):
 
     def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:
         factor, *others = super().forward(x, size, dtype)
-        return run("mirror_product", size, dtype, _product(factor, factor.mT)) + others
+        return [squares.correlations_of_factor(factor), *others]
 
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
         in_matrix, *others = gradients
         if in_matrix is None:
             return super().reverse(x, size, dtype, None, *others)
-        (symmetric,) = run("mirror_product_reverse", size, dtype, in_matrix)
-        # With ones for NaN, the product is zero for a masked matrix, and the row op marks any other.
-        factor = super().forward(x, size, dtype)[0].nan_to_num_(1.0)
-        return super().reverse(x, size, dtype, _product(symmetric, factor), *others)
+        in_factor = squares.correlations_of_factor_reverse(super().forward(x, size, dtype)[0], in_matrix)
+        return super().reverse(x, size, dtype, in_factor, *others)
 
 
 class _MatrixFree(MatrixMap):
     """L L' -> y."""
 
-    @staticmethod
-    def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
-        """The factor, with the identity and with NaN where there is none."""
-        factor, _, valid = factorise(x.double(), differentiable=False)
-        return factor, torch.where(valid[..., None, None], factor, math.nan)
-
     def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:
-        return [super().forward(self._factors(x)[1], size, torch.float64)[0].to(dtype)]
+        return [super().forward(squares.cholesky(x), size, torch.float64)[0].to(dtype)]
 
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
-        """The symmetric part of L^-T P L^-1, where P is the lower half of L' times the gradient in L."""
-        factor, marked = self._factors(x)
-        half = (factor.mT @ super().reverse(marked, size, torch.float64, *gradients)).tril_()
-        half.diagonal(0, -2, -1).mul_(0.5)
-        half = torch.linalg.solve_triangular(factor.mT, half, upper=True)
-        half = torch.linalg.solve_triangular(factor, half, upper=False, left=False)
-        return torch.lerp(half, half.mT, 0.5).contiguous()
+        factor = squares.cholesky(x)
+        return squares.cholesky_reverse(factor, super().reverse(factor, size, torch.float64, *gradients))
 
 
 class _MatrixLKJ(MatrixDensity):
@@ -78,24 +60,13 @@ class _MatrixLKJ(MatrixDensity):
     ) -> list[Tensor]:
         matrix, eta = arguments
         size = self.split(matrix)[1]
-        (symmetric,) = run("symmetric_part", size, torch.float64, matrix)
-        upper, failure = torch.linalg.cholesky_ex(symmetric, upper=True)  # its transpose is contiguous
-        inputs = symmetric, eta, upper.mT, failure
-        results = _C.evaluate_matrices(self.name, inputs, size, wanted << 1, torch.float64, scalar_dtype)
+        factor = squares.cholesky(matrix)  # type: ignore[arg-type]
+        results = _C.evaluate_matrices(
+            self.name, (matrix, eta, factor), size, wanted << 1, torch.float64, scalar_dtype
+        )
         if wanted & 1:
-            diagonal = upper.diagonal(0, -2, -1)
-            diagonal.masked_fill_(diagonal == 0, 1)  # after a failure, whose inverse gets no weight
-            (results[1],) = run("scale_rows", size, working_dtype(dtype), _inverse_of(upper), results[1])
+            results[1] = squares.weighted_inverse(factor, results[1], working_dtype(dtype))
         return results
-
-
-def _inverse_of(upper: Tensor) -> Tensor:
-    """The inverse of a matrix, from its upper Cholesky factor."""
-    if can_look_at(upper):
-        return torch.cholesky_inverse(upper, upper=True).mT  # which checks its result on the host
-    identity = torch.eye(upper.shape[-1], dtype=upper.dtype, device=upper.device)
-    root: Tensor = torch.linalg.solve_triangular(upper, identity, upper=True)
-    return root @ root.mT
 
 
 class _CovarianceLKJ(Kernel):

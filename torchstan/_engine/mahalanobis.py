@@ -1,7 +1,6 @@
 """What an elliptical density needs of its outcome and scale matrix, by torch's linear algebra."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +15,7 @@ from .masking import (
     is_known_finite,
     nan_where,
     poison,
-    without_autocast,
 )
-
-_MANY = 4096  # elements from which a hand-written backward pays for its Python
 
 
 def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[Argument, Tensor, Tensor]:
@@ -27,21 +23,14 @@ def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tupl
 
     Where it can look at the results, it tries the plain formulas first: any fault shows in them.
     """
-    if (
-        matrix.ndim > 2
-        and not (torch.compiler.is_compiling() or matrix.requires_grad)
-        and modes.is_plain((matrix,))
-    ):
-        distinct = unexpanded(matrix, 2)
-        if distinct.shape != matrix.shape:
-            unit, squared, log_scale = radial_terms(y, mu, distinct, is_factor)
-            return unit, squared, log_scale.expand(matrix.shape[:-2])
+    if (distinct := distinct_matrices(matrix)) is not matrix:
+        unit, squared, log_scale = radial_terms(y, mu, distinct, is_factor)
+        return unit, squared, log_scale.expand(matrix.shape[:-2])
     if not is_factor:
         matrix = torch.lerp(matrix, matrix.mT, 0.5)  # torch's gradient is that of the symmetric part
     if can_look_at(y, mu, matrix):
         factor, failures = (matrix, None) if is_factor else torch.linalg.cholesky_ex(matrix)
-        shares_all = factor.ndim == 2 and mu.ndim == 1 and y.ndim > 1 and y.numel() >= _MANY
-        squared = (_shared_distance if shares_all else _squared_distance)(y, mu, factor)
+        squared = _whiten(y - mu, factor).square().sum(-1)
         log_scale = _diagonal(factor).log().sum(-1)
         if (
             is_known_finite(squared)
@@ -52,41 +41,17 @@ def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tupl
     return _carefully(y, mu, matrix, is_factor)
 
 
-def _squared_distance(y: Tensor, mu: Tensor, factor: Tensor) -> Tensor:
-    return _whiten(y - mu, factor).square().sum(-1)
-
-
-class _SharedDistance(torch.autograd.Function):
-    """For rows under one centre and one factor. Backward sums over the rows first, and then solves K x K."""
-
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, mu: Tensor, factor: Tensor) -> Tensor:
-        rows = y.flatten(0, -2)
-        # By columns, so that torch's loops run along the long dimension.
-        whitened = torch.sub(rows, mu, out=rows.new_empty(rows.shape[::-1]).mT)
-        torch.linalg.solve_triangular(factor.mT, whitened, upper=True, left=False, out=whitened)
-        ctx.save_for_backward(y, mu, factor, whitened)
-        return whitened.square().mT.reshape(len(mu), *y.shape[:-1]).sum(0)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        y, mu, factor, whitened = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            whitened = _whiten(y - mu, factor).flatten(0, -2)
-        # With w = L^-1 (y - mu), the partials of |w|^2 are -2 L^-T w in mu and -2 L^-T w w' in L.
-        weighted = whitened * gradient.reshape(-1, 1)
-        with without_autocast(y.device):
-            moments = torch.cat([weighted.sum(0)[:, None], weighted.mT @ whitened], -1)
-        partials = -2 * torch.linalg.solve_triangular(factor.mT, moments, upper=True)
-        in_y = None
-        if ctx.needs_input_grad[0]:
-            in_y = torch.linalg.solve_triangular(factor, 2 * weighted, upper=False, left=False).reshape(
-                y.shape
-            )
-        return in_y, partials[:, 0], partials[:, 1:].tril()
-
-
-_shared_distance = modes.bare_apply(_SharedDistance)
+def distinct_matrices(matrix: Tensor) -> Tensor:
+    """Undoes ``expand`` where no copy needs a gradient of its own, or else returns the same tensor."""
+    if (
+        matrix.ndim == 2
+        or torch.compiler.is_compiling()
+        or matrix.requires_grad
+        or not modes.is_plain((matrix,))
+    ):
+        return matrix
+    distinct = unexpanded(matrix, 2)
+    return matrix if distinct.shape == matrix.shape else distinct
 
 
 def _carefully(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -48,6 +48,8 @@ def check_for(constraint: constraints.Constraint, limit: float | None = None) ->
         return functools.partial(holds, check_interval, (lower, upper, allowed if limit is None else limit))
     if rule is constraints.lower_cholesky:
         return _is_lower_cholesky
+    if rule is constraints.positive_definite:
+        return _is_positive_definite
     return lambda value, direct: is_finite(value, direct) and modes.is_all_true(rule.check(value))
 
 
@@ -57,6 +59,16 @@ def _is_lower_cholesky(value: Any, direct: bool) -> bool:
         is_finite(matrix, direct)
         and _is_positive(matrix.diagonal(0, -2, -1), direct)
         and holds(check_interval, (0.0, 0.0, 0.0), matrix.triu(1), direct)
+    )
+
+
+def _is_positive_definite(value: Any, direct: bool) -> bool:
+    """As torch's check, which branches on its data and so fails under ``vmap``."""
+    matrix = unexpanded(value.detach(), 2) if direct else value.detach()
+    return (
+        is_finite(matrix, direct)
+        and modes.is_all_true((matrix - matrix.mT).abs() <= 1e-6 + 1e-5 * matrix.abs())
+        and modes.is_all_true(torch.linalg.cholesky_ex(matrix)[1] == 0)
     )
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape, result_dtype, shape_of, working_dtype
+from .._engine.distances import radial_terms
 from .._engine.kernel import checked
-from .._engine.mahalanobis import radial_terms
 from .._engine.masking import safe_from_autocast
 
 __all__ = ["multi_student_t_cholesky_lpdf", "multi_student_t_lpdf", "student_t_lpdf"]

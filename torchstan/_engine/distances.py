@@ -1,0 +1,123 @@
+"""Mahalanobis distances as a differentiable function: by csrc/cpu/distances.h, or else by mahalanobis.py."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from .. import _C
+from . import mahalanobis, modes
+from .arguments import Argument, as_tensors, broadcast_shape
+from .masking import can_look_at, factorise, is_known_finite, nan_where
+
+
+def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> Sequence[Argument]:
+    """A unit, the squared distance in that unit, and the log determinant of the Cholesky factor."""
+    if not y.is_cpu or not mu.is_cpu or not matrix.is_cpu:
+        return mahalanobis.radial_terms(y, mu, matrix, is_factor)
+    if can_look_at(y, mu, matrix):
+        return _choose(y, mu, matrix, is_factor, direct=True)
+    return _radial_terms(y, mu, matrix, is_factor)  # type: ignore[no-any-return]
+
+
+def _choose(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool, direct: bool = False) -> Sequence[Any]:
+    if modes.is_transformed() or not _C.cpu_backend_is_simd():
+        return mahalanobis.radial_terms(y, mu, matrix, is_factor)
+    if direct and (distinct := mahalanobis.distinct_matrices(matrix)) is not matrix:
+        unit, squared, log_scale = _choose(y, mu, distinct, is_factor, direct)
+        return unit, squared, log_scale.expand(matrix.shape[:-2])
+    return _apply(direct, y, mu, matrix if is_factor else _factor_or_nan(matrix, direct))  # type: ignore[no-any-return]
+
+
+def _factor_or_nan(matrix: Tensor, direct: bool) -> Tensor:
+    if direct:
+        factor, failures = torch.linalg.cholesky_ex(torch.lerp(matrix, matrix.mT, 0.5))
+        if not failures.any() and is_known_finite(factor):
+            return factor  # type: ignore[no-any-return]
+    factor, _, valid = factorise(matrix)
+    return factor + nan_where(~valid[..., None, None], matrix)
+
+
+def _batch(y: Tensor, mu: Tensor, factor: Tensor) -> tuple[int, ...]:
+    return broadcast_shape(("y", "mu", "L"), (y.shape[:-1], mu.shape[:-1], factor.shape[:-2]))
+
+
+class _Distances(Function):
+    @staticmethod
+    def forward(ctx: Any, direct: bool, *arguments: Tensor) -> Any:
+        results = _C.evaluate_distances(arguments, False) if direct else _evaluate(arguments, False)
+        ctx.direct = direct
+        ctx.save_for_backward(*arguments, results[0])
+        ctx.mark_non_differentiable(results[0])
+        ctx.set_materialize_grads(False)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, _: None, in_squared: Any, in_log_scale: Any) -> tuple[Tensor | None, ...]:
+        y, mu, factor, unit = ctx.saved_tensors
+        _, needs_y, needs_mu, needs_factor = ctx.needs_input_grad
+        incoming = [factor.new_zeros(()) if given is None else given for given in (in_squared, in_log_scale)]
+        if torch.is_grad_enabled() or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
+            return None, *_by_formula((y, mu, factor), ctx.needs_input_grad[1:], unit, *incoming)
+        # The kernel sums the gradient in mu over the rows that share a factor.
+        is_summed = (
+            mu.ndim == 1 or broadcast_shape(("mu", "L"), (mu.shape, factor.shape[:-1])) == factor.shape[:-1]
+        )
+        direct = ctx.direct and not torch.compiler.is_compiling() and modes.is_plain(incoming)
+        *in_difference, in_centre, in_factor = (_C.evaluate_distances if direct else _evaluate)(
+            (y, mu, factor, *incoming), needs_y or (needs_mu and not is_summed)
+        )
+        # Autograd sums each to its argument's shape.
+        in_mu = None if not needs_mu else in_centre if is_summed else -in_difference[0].sum_to_size(mu.shape)
+        return None, in_difference[0] if needs_y else None, in_mu, in_factor if needs_factor else None
+
+
+def _by_formula(
+    arguments: Sequence[Tensor],
+    needed: Sequence[bool],
+    unit: Tensor,
+    in_squared: Tensor,
+    in_log_scale: Tensor,
+) -> list[Tensor | None]:
+    """The gradients, differentiably. The formula may choose other units."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        y, mu, factor = views = [x.view_as(x) for x in arguments]
+        own_unit, squared, log_scale = mahalanobis.radial_terms(y, mu, factor, is_factor=True)
+        squared = (squared * (own_unit / unit).square().nan_to_num(1.0, 1.0)).to(squared.dtype)
+        reached = [(x, g) for x, g in ((squared, in_squared), (log_scale, in_log_scale)) if x.requires_grad]
+        inputs = [x for x, need in zip(views, needed, strict=True) if need]
+        weights = [g if g.shape == x.shape else g.expand_as(x) for x, g in reached]
+        gradients = iter(
+            torch.autograd.grad([x for x, _ in reached], inputs, weights, create_graph=create_graph)
+        )
+    return [next(gradients) if need else None for need in needed]
+
+
+def _fake_evaluate(arguments: Sequence[Tensor], wants_difference: bool) -> list[Tensor]:
+    y, mu, factor = arguments[:3]
+    batch = _batch(y, mu, factor)
+    if len(arguments) == 3:
+        return [y.new_empty(batch, dtype=torch.float64), y.new_empty(batch), y.new_empty(factor.shape[:-2])]
+    shapes = [(*batch, y.shape[-1])] * wants_difference + [factor.shape[:-1], factor.shape]
+    return [y.new_empty(shape) for shape in shapes]
+
+
+def _as_operator(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> list[Tensor]:
+    return as_tensors(_choose(y, mu, matrix, is_factor))
+
+
+# As in operators.py: Dynamo and the tracer record the first, and the second has no derivatives.
+_library = torch.library.Library("torchstan", "FRAGMENT")
+_library.define("radial_terms(Tensor y, Tensor mu, Tensor matrix, bool is_factor) -> Tensor[]")
+_library.define("evaluate_distances(Tensor[] arguments, bool wants_difference) -> Tensor[]")
+for _key in ("CompositeImplicitAutograd", "FuncTorchDynamicLayerFrontMode"):
+    _library.impl("radial_terms", _as_operator, _key)
+_library.impl("evaluate_distances", _C.evaluate_distances, "CPU")
+torch.library.register_fake("torchstan::evaluate_distances", _fake_evaluate, lib=_library)
+
+_radial_terms = torch.ops.torchstan.radial_terms.default
+_evaluate = torch.ops.torchstan.evaluate_distances.default
+_apply: Any = modes.bare_apply(_Distances)
