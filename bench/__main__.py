@@ -76,7 +76,7 @@ def main() -> None:
     print("In brackets: speed over the fastest peer; for µs rows, over torch or Pyro used the same way.")
     print("A star marks a peer whose sum is off by more than 0.1 %.")
     if options.docs:
-        docs.show_all(options.only, options.seconds or 0.3)
+        docs.show_all(options.only, options.seconds or 0.25)
         return
     budget = options.seconds or 0.02
     work = [
