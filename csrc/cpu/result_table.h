@@ -34,19 +34,27 @@ class ResultTable {
   int run(TileArguments<Real>& tile) {
     const Real* const counts = tile.inputs[count_];
     const int length = tile.length;
+    tile.terms_are_current = false;  // the kernel has not seen every tile
     TableIndices<Real> indices;
-    uint16_t positions[kTileSize<Real>];
+    uint64_t missing[kTileSize<Real> / kWidth];
     int missed = 0;
     for (int start = 0; start < length; start += kWidth) {
       prefetch_next_tile(counts + start);
-      for (uint64_t lanes = indices.set(counts, start, first_, end_); lanes; lanes &= lanes - 1) {
+      missed += __builtin_popcountll(missing[start / kWidth] = indices.set(counts, start, first_, end_));
+      if (2 * missed > start + 4 * kWidth)
+        return kernel_(tile);  // moving so many would cost more than it saves
+    }
+    uint16_t positions[kTileSize<Real>];
+    missed = 0;
+    for (int start = 0; start < length; start += kWidth) {
+      for (uint64_t lanes = missing[start / kWidth]; lanes; lanes &= lanes - 1) {
         const int position = start + __builtin_ctzll(lanes);
         if (position >= length) break;
         misses_.inputs[count_][missed] = counts[position];
         positions[missed++] = uint16_t(position);
       }
     }
-    for (int k = 0; missed < length && tile.request.outputs >> k; ++k) {
+    for (int k = 0; tile.request.outputs >> k; ++k) {
       if (tile.request.wants(k)) indices.look_up(table_.outputs[k], length, tile.outputs[k]);
     }
     if (missed == 0) return 0;

@@ -32,7 +32,7 @@ TS_INLINE double sum_in_double(const Real* values, int length) {
   return total;
 }
 
-// Sums each run of a tile, a pack of runs at a time while whole packs can be read along them.
+// Sums each run of a tile's buffer, a pack of runs at a time while whole packs can be read along them.
 template <class Real>
 void add_runs(const Real* __restrict values, int length, const Layout& layout, double* __restrict totals) {
   using P = Pack<double>;
@@ -40,7 +40,9 @@ void add_runs(const Real* __restrict values, int length, const Layout& layout, d
   const int run = layout.run, last = (run - 1) / kWidth * kWidth;
   const auto in_run = P::batch_bool_type::from_mask((uint64_t(1) << (run - last)) - 1);
   int start = 0;
-  for (; start + (kWidth - 1) * run + last + kWidth <= length; start += kWidth * run) {
+  for (int done = 0;
+       start + (kWidth - 1) * run + last + kWidth <= kTileSize<Real> && start + kWidth * run <= length;
+       start += kWidth * run, done += kWidth) {
     P sums[kWidth];
 #pragma GCC unroll 8
     for (int i = 0; i < kWidth; ++i)
@@ -49,8 +51,13 @@ void add_runs(const Real* __restrict values, int length, const Layout& layout, d
 #pragma GCC unroll 8
       for (int i = 0; i < kWidth; ++i) sums[i] += load_as_doubles(values + start + i * run + k);
     }
+    const P across = sums_across(sums);
+    if (layout.runs_are_adjacent) {
+      (P::load_unaligned(totals + done) + across).store_unaligned(totals + done);
+      continue;
+    }
     double lanes[kWidth];
-    sums_across(sums).store_unaligned(lanes);
+    across.store_unaligned(lanes);
     for (int i = 0; i < kWidth; ++i) totals[layout.offsets[start + i * run]] += lanes[i];
   }
   for (; start < length; start += run) totals[layout.offsets[start]] += sum_in_double(values + start, run);

@@ -16,9 +16,10 @@ struct Tile {
 // Where the elements of any tile lie, relative to its first.
 struct Layout {
   enum Kind { kConstant, kContiguous, kScattered } kind = kConstant;
-  std::vector<int64_t> offsets;  // if scattered
-  int run = 1;                   // so many elements in a row have one offset, as a per-row parameter's do
-  int stretch = 1;               // so many in a row are contiguous, as a per-column parameter's are
+  std::vector<int64_t> offsets;    // if scattered
+  int run = 1;                     // so many elements in a row have one offset, as a per-row parameter's do
+  int stretch = 1;                 // so many in a row are contiguous, as a per-column parameter's are
+  bool runs_are_adjacent = false;  // run r has the offset r
 
   int64_t offset(int position) const {
     return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0;
@@ -84,7 +85,7 @@ class Tiling {
       constant &= operand.strides[dim] == 0;
       contiguous &= operand.strides[dim] == dense;
     }
-    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1, 1};
+    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1, 1, false};
 
     std::vector<int64_t> offsets(longest());
     dense = 1;
@@ -94,7 +95,9 @@ class Tiling {
     }
     const int64_t stride = operand.strides[job_.rank - 1];
     const int row = int(extent(job_.rank - 1));
-    return {Layout::kScattered, std::move(offsets), stride == 0 ? row : 1, stride == 1 ? row : 1};
+    bool adjacent = stride == 0;
+    for (int r = 0; adjacent && r < longest() / row; ++r) adjacent = offsets[r * row] == r;
+    return {Layout::kScattered, std::move(offsets), stride == 0 ? row : 1, stride == 1 ? row : 1, adjacent};
   }
 
  private:

@@ -58,9 +58,15 @@ void gather(const Operand& operand, const Layout& layout, int64_t offset, int le
     if (layout.kind == Layout::kContiguous) {
       for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + i), exact);
     } else if (layout.run > 1) {
-      for (int i = 0; i < length; i += layout.run) {
-        fill_run(buffer, i, layout.run, to_working<Real>(read<Stored>(data, offset + offsets[i]), exact));
+      const int run = layout.run, runs = length / run;
+      Real values[kTileSize<Real> / 2];
+      if (layout.runs_are_adjacent) {
+        for (int r = 0; r < runs; ++r) values[r] = to_working<Real>(read<Stored>(data, offset + r), exact);
+      } else {
+        for (int r = 0; r < runs; ++r)
+          values[r] = to_working<Real>(read<Stored>(data, offset + offsets[r * run]), exact);
       }
+      for (int r = 0; r < runs; ++r) fill_run(buffer, r * run, run, values[r]);
     } else {
       for (int i = 0; i < length; ++i)
         buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);

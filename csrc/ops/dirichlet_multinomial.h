@@ -25,19 +25,19 @@ struct Count : Op<1, 0> {
   }
 };
 
-// A shape, or 0 if it is above 3/4 of `total`.
-struct Shape : Op<2, 0> {
+// A shape, or 0 if it is above 3/4 of `total`. They are declared real so that they may be rounded to float.
+struct Shape : Op<0, 2> {
   static constexpr const char* kName = "dirichlet_multinomial_shape";
 
   TS_INLINE static Domain domain(double alpha, double) { return domain_of(is_positive(alpha)); }
 
   template <class T>
-  TS_INLINE static auto ordinary(T alpha, T) {
-    return alpha > T(0) && alpha < T(kInfinity);
+  TS_INLINE static auto ordinary(T alpha, T total) {
+    return alpha > T(0) && alpha < T(kInfinity) && total <= T(kInfinity);
   }
 
   template <class T>
-  TS_INLINE static T eval(T alpha, T total, Partials<T, 0>&) {
+  TS_INLINE static T eval(T alpha, T total, Partials<T, 2>&) {
     return select(alpha > T(0.75) * total, T(0), alpha);
   }
 };
@@ -75,6 +75,7 @@ struct Row : Op<1, 1, 0b10> {
 // larger shape, whose others it is, A - alpha would have no digits.
 struct Category : Op<2, 4, 0b000100> {
   static constexpr const char* kName = "dirichlet_multinomial_category";
+  static constexpr bool kRunsOnPairs = true;
 
   TS_INLINE static Domain domain(double, double trials, double, double total, double, double) {
     return domain_of_totals(trials, total);

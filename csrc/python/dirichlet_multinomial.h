@@ -46,11 +46,13 @@ inline std::vector<View> dirichlet_multinomial(const View& ns, const View& alpha
   std::vector<View> results{View(total ? Shape() : row.first_column(false).shape, result, device, {}),
                             wants_alpha ? View(total ? alpha.shape : cells, working, device, alpha) : View()};
 
+  // Sums are in double anyway, so floats need no widening.
+  const auto is_float = [](const View& view) { return view.dtype == DType::kFloat32; };
   View no_limit;
   no_limit.constant = INFINITY;
-  Launcher("dirichlet_multinomial_count", {ns}).run({trials}, {}, false);
-  Launcher("dirichlet_multinomial_shape", {alpha, no_limit}).run({shapes}, {}, false);
-  Launcher("dirichlet_multinomial_shape", {alpha, shapes}).run({minor}, {}, false);
+  Launcher("dirichlet_multinomial_count", {ns}).run({trials}, {}, is_float(ns));
+  Launcher("dirichlet_multinomial_shape", {alpha, no_limit}).run({shapes, {}, {}}, {}, is_float(alpha));
+  Launcher("dirichlet_multinomial_shape", {alpha, shapes}).run({minor, {}, {}}, {}, is_float(alpha));
   Launcher("dirichlet_multinomial_row", {trials, shapes}).run({row, common}, {}, false);
   Launcher("dirichlet_multinomial_category", {ns, trials, alpha, shapes, minor, common})
       .run({categories, results[1], {}, {}, {}}, {}, working == DType::kFloat32);

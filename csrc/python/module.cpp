@@ -105,7 +105,7 @@ py::list evaluate_distances(const py::sequence& arguments, bool wants_difference
 py::object count_totals(py::handle ns) {
   const Launcher launcher("dirichlet_multinomial_count", {View(ns).within_storage()});
   const View totals = launcher.allocate_row_totals(DType::kFloat64);
-  launcher.run({totals}, {}, false);
+  launcher.run({totals}, {}, launcher.input(0).dtype == DType::kFloat32);
   return totals.tensor;
 }
 

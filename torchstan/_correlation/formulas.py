@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._engine.masking import checked_factor, factorise, identity_like, nan_where
+from .._engine.masking import checked_factor, factorise, identity_like, is_known_finite, nan_where
 from ..special import lbeta, log_cosh, tanh
 
 
@@ -146,6 +146,10 @@ def correlations_of(covariance: Tensor) -> Tensor:
     variance = covariance.diagonal(0, -2, -1)
     inside = (variance > 0) & (variance < math.inf)
     scale = torch.where(inside, variance, 1).sqrt()  # the slope of its reciprocal would overflow
+    if is_known_finite(covariance) and inside.all():
+        return torch.where(
+            identity_like(covariance) == 1, 1, covariance / scale.unsqueeze(-1) / scale.unsqueeze(-2)
+        )
     is_finite = covariance.isfinite()
     scaled = torch.where(is_finite, covariance, 0) / scale.unsqueeze(-1) / scale.unsqueeze(-2)
     is_unit = (identity_like(covariance) == 1) & inside.unsqueeze(-1)
