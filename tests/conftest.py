@@ -23,6 +23,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("gpu"):
+        config.hook.pytest_deselected(
+            items=[item for item in items if NEEDS_GPU.mark not in item.own_markers]
+        )
         items[:] = [item for item in items if NEEDS_GPU.mark in item.own_markers]
 
 

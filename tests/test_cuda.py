@@ -16,8 +16,12 @@ from bench import gpu as benchmark
 from bench.families import entries
 from bench.problem import Case
 from torchstan import backends
-from torchstan.distributions import LKJCholesky
-from torchstan.functional import neg_binomial_2_log_lpmf, neg_binomial_2_lpmf
+from torchstan.distributions import LKJCholesky, StudentT
+from torchstan.functional import (
+    lkj_corr_cholesky_unconstrained_lpdf,
+    neg_binomial_2_log_lpmf,
+    neg_binomial_2_lpmf,
+)
 from torchstan.transforms import CorrCholeskyTransform
 
 from .composites import DIRICHLET_MULTINOMIAL, GLM
@@ -28,7 +32,7 @@ NEG_BINOMIAL = next(op for op in OPS if op.function is neg_binomial_2_lpmf)
 
 @pytest.fixture(autouse=True)
 def _poisoned_memory(request):
-    """On the host, torch fills new outputs and workspace with NaN or all ones, which shows any read of them."""
+    """On the host, torch fills new outputs and workspace with NaN or all ones, so a read of them shows."""
     torch.use_deterministic_algorithms(
         "cuda_on_host" in request.node.name and "32_bits" not in request.node.name
     )
@@ -226,7 +230,8 @@ def test_forward_keeps_no_partials_for_a_broadcast_or_narrow_parameter(cuda_kern
     n, mu, phi = NEG_BINOMIAL.sample((30, 40), cuda_kernels, torch.float32, requires_grad=True)
 
     def kept(*arguments):
-        return len(neg_binomial_2_lpmf(*arguments).grad_fn.saved_tensors) - len(arguments)
+        value = neg_binomial_2_lpmf(*arguments)
+        return len(value.grad_fn.saved_tensors) - len(arguments)
 
     assert kept(n, mu, phi[0]) == 0
     assert kept(n, mu.bfloat16(), phi.bfloat16()) == 0
@@ -298,20 +303,36 @@ WAITS = {"_local_scalar_dense", "equal", "is_nonzero", "nonzero", "_linalg_check
 
 @every_name
 def test_nothing_waits_for_the_device_without_validation(name, cuda_kernels):
-    if name.startswith("dirichlet_multinomial sample"):
-        pytest.xfail("a class copies a parameter that is a Python number from the host")
     arguments, step = step_of(name, cuda_kernels)
-    step(arguments)
-    if cuda_kernels.type == "cpu":
+    assert_never_waits(lambda: step(arguments), cuda_kernels)
+
+
+def test_nothing_waits_for_python_numbers_or_second_derivatives(cuda_kernels):
+    x = torch.rand(3, device=cuda_kernels, requires_grad=True)
+    Distribution.set_default_validate_args(False)
+
+    def step():
+        law = StudentT(4, x, 2.5)
+        total = (law.sample() + law.variance + law.expand((2, 3)).log_prob(0.5) + law.log_cdf(x * 2)).sum()
+        total = total + lkj_corr_cholesky_unconstrained_lpdf(x, 2.0)
+        (gradient,) = torch.autograd.grad(total, x, create_graph=True)
+        torch.autograd.grad(gradient.square().sum(), x, allow_unused=True)
+
+    assert_never_waits(step, cuda_kernels)
+
+
+def assert_never_waits(step, device):
+    step()
+    if device.type == "cpu":
         with profile() as record:
-            step(arguments)
+            step()
         # torch's CPU operators read their own scalars, which its CUDA ones do not.
         calls = [event for event in record.events() if event.name.removeprefix("aten::") in WAITS]
         assert not [event.name for event in calls if is_ours(event)]
         return
     torch.cuda.set_sync_debug_mode("error")
     try:
-        step(arguments)
+        step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

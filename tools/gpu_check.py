@@ -91,6 +91,13 @@ def check_machine(stages: Sequence[str], on_host: bool) -> None:
         sys.exit(f"torch {torch.__version__} in {sys.executable} sees no GPU.")
 
 
+def local_architectures() -> str:
+    import torch
+
+    capabilities = {torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count())}
+    return " ".join(f"{major}.{minor}" for major, minor in sorted(capabilities))
+
+
 def build(on_host: bool, limit: float) -> Outcome:
     """Leaves out the SIMD backends, which need xsimd: CPU tensors go through the CUDA kernels' code."""
     for folder in FOLDERS:
@@ -101,7 +108,8 @@ def build(on_host: bool, limit: float) -> Outcome:
     # Only a wheel needs the package's metadata, which an older setuptools would refuse.
     (COPY / "pyproject.toml").unlink(missing_ok=True)
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-    outcome = run("build", command, limit, TORCHSTAN_SIMD="0", TORCHSTAN_CUDA=str(int(not on_host)))
+    cuda = {"TORCHSTAN_CUDA": str(int(not on_host)), "TORCH_CUDA_ARCH_LIST": local_architectures()}
+    outcome = run("build", command, limit, 25, TORCHSTAN_SIMD="0", **cuda)
     shutil.copy2(ROOT / "pyproject.toml", COPY)
     return outcome
 

@@ -39,9 +39,9 @@ class Schedule {
   void add_passes(const Job& job, const Signature& signature, const Kernels& kernels,
                   const Workspace& workspace) {
     const RunPass quick = job.single ? kernels.quick_in_float : kernels.quick_in_double;
-    // A regression's threads hold a row each, so fewer fit on the GPU.
+    // A regression's threads hold a row each, so fewer fit: this many are one full wave on an H100.
     const Style style{quick && !job.regression ? width_of(job) : 1,
-                      job.regression ? kBusyThreads / 4 : kBusyThreads, quick && kernels.careful};
+                      job.regression ? kBusyThreads * 3 / 16 : kBusyThreads, quick && kernels.careful};
     for (const Split& each : split(job))
       add_pass(job, signature, each, style, {quick, kernels.careful}, workspace);
   }

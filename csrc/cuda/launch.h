@@ -17,8 +17,7 @@ TS_INLINE int64_t divide_up(int64_t count, int64_t part) { return (count + part 
 
 #ifdef __CUDACC__
 
-// About as many as the largest GPUs hold at once. It is fixed, so that a sum has the same order on all of
-// them.
+// Enough to fill the largest GPUs a few times over. It is fixed, so a sum has one order on them all.
 constexpr int64_t kBusyThreads = 1 << 18;
 constexpr int kBlockThreads = 128;
 

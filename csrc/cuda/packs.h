@@ -43,8 +43,7 @@ TS_OUTLINE void store_element(void* data, int64_t offset, DType dtype, Real valu
                  [&](auto type) { static_cast<decltype(type)*>(data)[offset] = decltype(type)(value); });
 }
 
-// Calls visitor with a value of the dtype, if whole packs of it are moved at once, and returns whether it
-// did.
+// Whether packs of a narrower dtype move whole. If so, calls visitor with a value of that type.
 template <class Real, class Visitor>
 TS_INLINE bool visit_packed_floating(DType dtype, const Visitor& visitor) {
   if constexpr (kIsSingle<Real>) {
@@ -104,6 +103,13 @@ TS_OUTLINE void store_other_pack(void* data, int64_t offset, Array<Real, Width> 
                                  bool is_packed) {
   const auto convert = [&](auto type) { write_pack<decltype(type)>(data, offset, pack); };
   if (is_packed && lanes == Width && visit_packed_floating<Real>(dtype, convert)) return;
+  if (dtype == kDTypeOf<Real>) {
+    TS_UNROLL
+    for (int lane = 0; lane < Width; ++lane) {
+      if (lane < lanes) static_cast<Real*>(data)[offset + lane] = pack[lane];
+    }
+    return;
+  }
   TS_KEEP_LOOP
   for (int lane = 0; lane < lanes; ++lane) {
     store_element(data, offset + lane, dtype, pack[0]);

@@ -127,8 +127,7 @@ class PassPlan {
     walk.groups = groups;
   }
 
-  // Enough to fill the GPU, and few enough that the threads' shares take much less memory than their
-  // elements.
+  // Enough to fill the GPU, and few enough that the shares take much less memory than the elements.
   int64_t count_slices(int64_t threads, bool pulls) const {
     constexpr int64_t kLeastSteps = 8;
     const Walk& walk = pass.walk;

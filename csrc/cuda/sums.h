@@ -41,8 +41,7 @@ struct Shares {
   Sink output;
 };
 
-// Adds every `spacing`th share of each stretch into the stretch's first, or if there is just one, into the
-// output.
+// Adds every `spacing`th share of each stretch into its first, or those of a sole stretch into the output.
 struct Fold {
   static constexpr int64_t kTerms = std::max<int64_t>(kBusyThreads >> 8, 2 * kWarpThreads);  // of a stretch
   Shares shares;

@@ -70,7 +70,9 @@ class MatrixDensity(Kernel):
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         x, parameter = arguments
-        value = self.formula(x.double(), parameter.to(x.device, torch.float64), self.split(x)[1])
+        if parameter.device != x.device:  # a CPU scalar, whose copy would wait for the GPU
+            parameter = parameter * x.new_ones((), dtype=torch.float64)
+        value = self.formula(x.double(), parameter.double(), self.split(x)[1])
         return (value.sum() if total else value).to(dtype)
 
     @staticmethod

@@ -40,6 +40,15 @@ def where_above(bound: float, x: Tensor, formula: Callable[[Tensor], Tensor]) ->
     return torch.where(x <= bound, math.inf, formula(torch.where(x <= bound, bound + 1, x)))
 
 
+def _placed(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A number or a CPU scalar reaches a GPU as a kernel's argument, since a copy would wait for it."""
+    if not isinstance(x, Tensor):
+        x = torch.full((), x * 1.0, dtype=torch.float64, device=device)
+    elif x.device != device:
+        x = x * torch.ones((), dtype=torch.float64, device=device)
+    return x.to(dtype)
+
+
 class KernelDistribution(Distribution):
     """Kernels get the parameters unbroadcast, so a shared one and its gradient stay small."""
 
@@ -153,7 +162,7 @@ class KernelDistribution(Distribution):
         if self._validate_args and not is_compiling():
             self._validate_sample(value)
         if self._is_expanded:
-            value = value if isinstance(value, Tensor) else torch.tensor(value, **self._options())
+            value = value if isinstance(value, Tensor) else _placed(value, **self._options())
             return value.expand(self._shape_with(value))
         return value
 
@@ -172,7 +181,7 @@ class KernelDistribution(Distribution):
 
     def _tensor(self, name: str) -> Tensor:
         value = self._given[name]
-        return value if isinstance(value, Tensor) else torch.tensor(value, **self._options())
+        return value if isinstance(value, Tensor) else _placed(value, **self._options())
 
     def _broadcast(self, name: str) -> Tensor:
         value = self._tensor(name)
@@ -181,7 +190,7 @@ class KernelDistribution(Distribution):
 
     def _double(self, name: str) -> Tensor:
         """A parameter for the moments and samplers, whose intermediate values can leave float32's range."""
-        return torch.as_tensor(self._given[name], dtype=torch.float64, device=self._device())
+        return _placed(self._given[name], torch.float64, self._device())
 
     def _doubles(self) -> list[Tensor]:
         return [self._double(name) for name in self._given]
