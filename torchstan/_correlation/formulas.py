@@ -12,18 +12,34 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._engine.masking import checked_factor, factorise, identity_like, is_known_finite, nan_where
+from .._engine.masking import (
+    checked_factor,
+    factorise,
+    identity_like,
+    is_known_finite,
+    is_known_true,
+    nan_where,
+)
 from ..special import lbeta, log_cosh, tanh
 
 
 def _nan_result(invalid: Tensor, inputs: Tensor) -> Tensor:
     """``nan_where`` for a result that no kernel follows. This one makes its gradient NaN, unless masked."""
+    if is_known_true(~invalid):
+        return inputs.new_zeros(invalid.shape)
     return log_cosh(nan_where(invalid, inputs))
+
+
+def _entries(vectors: Tensor, places: Tensor) -> Tensor:
+    """``vectors[..., places]``, in a fraction of its time both ways."""
+    return vectors.gather(-1, places.expand(*vectors.shape[:-1], -1))
 
 
 def _asinh_of_ratio(above: Tensor, below: Tensor) -> Tensor:
     """The derivatives of torch's asinh overflow long before those of its asymptote."""
     is_far = above.abs() > 1e10 * below
+    if is_known_true(~is_far):
+        return (above / below).asinh()
     far = above.sign() * ((2 * torch.where(is_far, above, 1).abs()).log() - below.log())
     return torch.where(is_far, far, (torch.where(is_far, 0, above) / torch.where(is_far, 1, below)).asinh())
 
@@ -62,7 +78,8 @@ class Order:
         index = (
             row * (row - 1) // 2 + column if self.by_rows else column * (2 * size - column - 3) // 2 + row - 1
         )
-        return pad(packed, (1, 0))[..., torch.where(column < row, index + 1, 0)]
+        places = torch.where(column < row, index + 1, 0).flatten()
+        return _entries(pad(packed, (1, 0)), places).view(*packed.shape[:-1], size, size)
 
     def constrain(self, y: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
         poison = _nan_result(y.isnan().any(-1), y.sum(-1))
@@ -91,8 +108,10 @@ class Order:
         constant = factor.detach()
         factor = factor / (constant.diagonal(0, -2, -1).sqrt() * constant.abs().amax(-1).sqrt()).unsqueeze(-1)
         row, column = self.places(size, matrix.device)
-        rest = factor.square().flip(-1).cumsum(-1)[..., row, size - 2 - column].sqrt()
-        y = _asinh_of_ratio(factor[..., row, column], rest)
+        rest = _entries(
+            factor.square().flip(-1).cumsum(-1).flatten(-2), row * size + (size - 2 - column)
+        ).sqrt()
+        y = _asinh_of_ratio(_entries(factor.flatten(-2), row * size + column), rest)
         return (y + _nan_result(~valid, matrix.sum((-2, -1))).unsqueeze(-1),)
 
     def unconstrained_lpdf(self, y: Tensor, eta: Tensor, size: int) -> Tensor:
@@ -146,7 +165,7 @@ def correlations_of(covariance: Tensor) -> Tensor:
     variance = covariance.diagonal(0, -2, -1)
     inside = (variance > 0) & (variance < math.inf)
     scale = torch.where(inside, variance, 1).sqrt()  # the slope of its reciprocal would overflow
-    if is_known_finite(covariance) and inside.all():
+    if is_known_finite(covariance) and is_known_true(inside):
         return torch.where(
             identity_like(covariance) == 1, 1, covariance / scale.unsqueeze(-1) / scale.unsqueeze(-2)
         )

@@ -61,7 +61,10 @@ class DirichletMultinomialKernel(Kernel):
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """Each count is beta-binomial among the trials that the categories before it left."""
         # With the largest shape last, no partial sum of the gradient is much larger than the whole.
-        ns, alpha, order = torch.broadcast_tensors(*arguments, arguments[1].argsort(-1))
+        size, largest = arguments[1].shape[-1], arguments[1].argmax(-1, keepdim=True)
+        order = torch.arange(size, device=largest.device)
+        order = torch.where(order == size - 1, largest, torch.where(order == largest, size - 1, order))
+        ns, alpha, order = torch.broadcast_tensors(*arguments, order)
         ns, alpha = ns.double().gather(-1, order), alpha.double().gather(-1, order)
         # The last category has no trials of its own to share. A fault anywhere in a row goes to all of it.
         n, trials = (

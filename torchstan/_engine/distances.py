@@ -10,7 +10,7 @@ from torch.autograd import Function
 from .. import _C
 from . import mahalanobis, modes
 from .arguments import Argument, as_tensors, broadcast_shape
-from .masking import can_look_at, factorise, is_known_finite, nan_where
+from .masking import can_look_at, factorise, is_known_true, nan_where
 
 
 def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> Sequence[Argument]:
@@ -28,16 +28,12 @@ def _choose(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool, direct: bool
     if direct and (distinct := mahalanobis.distinct_matrices(matrix)) is not matrix:
         unit, squared, log_scale = _choose(y, mu, distinct, is_factor, direct)
         return unit, squared, log_scale.expand(matrix.shape[:-2])
-    return _apply(direct, y, mu, matrix if is_factor else _factor_or_nan(matrix, direct))  # type: ignore[no-any-return]
+    return _apply(direct, y, mu, matrix if is_factor else _factor_or_nan(matrix))  # type: ignore[no-any-return]
 
 
-def _factor_or_nan(matrix: Tensor, direct: bool) -> Tensor:
-    if direct:
-        factor, failures = torch.linalg.cholesky_ex(torch.lerp(matrix, matrix.mT, 0.5))
-        if not failures.any() and is_known_finite(factor):
-            return factor  # type: ignore[no-any-return]
+def _factor_or_nan(matrix: Tensor) -> Tensor:
     factor, _, valid = factorise(matrix)
-    return factor + nan_where(~valid[..., None, None], matrix)
+    return factor if is_known_true(valid) else factor + nan_where(~valid[..., None, None], matrix)
 
 
 def _batch(y: Tensor, mu: Tensor, factor: Tensor) -> tuple[int, ...]:

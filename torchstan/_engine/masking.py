@@ -28,6 +28,11 @@ def is_known_finite(tensor: Tensor) -> bool:
     return bool(_C.is_valid("check_interval", (tensor, -math.inf, math.inf, math.nan)))
 
 
+def is_known_true(mask: Tensor) -> bool:
+    """Whether a guard against faults can be left out."""
+    return can_look_at(mask) and bool(mask.all())
+
+
 def finite_part(tensor: Tensor) -> Tensor:
     return torch.where(tensor.isfinite(), tensor, 0)
 
@@ -49,6 +54,8 @@ def identity_like(matrix: Tensor) -> Tensor:
 def checked_factor(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The lower triangle if that is a Cholesky factor, or else the identity, and whether it is one."""
     factor = matrix.tril()
+    if is_known_finite(factor) and is_known_true(valid := (factor.diagonal(0, -2, -1) > 0).all(-1)):
+        return factor, valid
     valid = factor.isfinite().all((-2, -1)) & (factor.diagonal(0, -2, -1) > 0).all(-1)
     return torch.where(valid[..., None, None], factor, identity_like(factor)), valid
 
@@ -56,8 +63,12 @@ def checked_factor(matrix: Tensor) -> tuple[Tensor, Tensor]:
 def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The Cholesky factor of the symmetric part or else the identity, that part, and whether it has one."""
     symmetric = torch.lerp(matrix, matrix.mT, 0.5)
-    factor, failure = torch.linalg.cholesky_ex(symmetric.detach())
-    valid = (failure == 0) & factor.diagonal(0, -2, -1).isfinite().all(-1)
+    factor, failure = torch.linalg.cholesky_ex(
+        symmetric if differentiable and can_look_at(matrix) else symmetric.detach()
+    )
+    valid = (failure == 0) & factor.detach().diagonal(0, -2, -1).isfinite().all(-1)
+    if is_known_true(valid):
+        return factor, symmetric, valid
     chosen, identity = valid[..., None, None], identity_like(matrix)
     if differentiable:
         return torch.linalg.cholesky_ex(torch.where(chosen, symmetric, identity))[0], symmetric, valid
