@@ -75,8 +75,7 @@ def run(name: str, command: Sequence[str], limit: float, shown: int = 25, **vari
 
 
 def cuda_tool(name: str) -> str | None:
-    home = os.environ.get("CUDA_HOME")
-    return shutil.which(name, path=f"{home}/bin" if home else None)
+    return shutil.which(name, path=f"{os.environ.get('CUDA_HOME', '')}/bin") or shutil.which(name)
 
 
 def check_machine(stages: Sequence[str], on_host: bool) -> None:
@@ -84,7 +83,7 @@ def check_machine(stages: Sequence[str], on_host: bool) -> None:
     missing = [name for name in MODULES if not importlib.util.find_spec(name)]
     missing += [name for name in tools if not cuda_tool(name)]
     if missing:
-        sys.exit(f"{sys.executable} lacks {', '.join(missing)}. See docs/gpu.md.")
+        sys.exit(f"Not found, with {sys.executable} as Python: {', '.join(missing)}. See docs/gpu.md.")
     import torch
 
     if not (on_host or torch.cuda.is_available()):
