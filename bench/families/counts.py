@@ -103,7 +103,7 @@ BETA_BINOMIAL = Law(
     lambda case: (torch.randint(1, 200, case.own).to(case.dtype), case.shape(), case.shape()),
     lambda ours, trials, a, b: ours.BetaBinomial(a, b, trials),
     lambda trials, a, b: PYRO.BetaBinomial(a, b, trials),
-    lambda trials, a, b: NUMPYRO.BetaBinomial(a, b, trials),
+    lambda trials, a, b: NUMPYRO.BetaBinomial(a, b, trials.astype(int)),
     lambda trials, a, b: SCIPY_STATS.betabinom(trials.astype(int), a, b),
     greatest=lambda trials, a, b: trials,
     stan=(_stan("beta_binomial_lpmf"), _stan("beta_binomial_lcdf")),

@@ -1,5 +1,5 @@
 // The terms of an op that depend on its first count and its shared terms alone: `count_terms` in core/op.h.
-// They get a loop of their own, and where the shared inputs are constant they come from a table.
+// Where the shared inputs are constant they come from a table.
 #pragma once
 
 #include "core/op.h"
@@ -77,7 +77,7 @@ class TableIndices {
 template <class Op, class T, class Terms, bool = kHasCountTerms<Op>>
 struct CountTerms {
   TS_INLINE CountTerms(TileArguments<RealOf<T>>&, const Terms*) {}
-  TS_INLINE const Terms& join(const Terms& terms, const Lanes<T>&) const { return terms; }
+  TS_INLINE const Terms& join(const T&, const Terms& terms, int) const { return terms; }
 };
 
 template <class Op, class T, class Terms>
@@ -90,53 +90,47 @@ class CountTerms<Op, T, Terms, true> {
  public:
   struct Joined : Terms, Own {};
 
-  TS_INLINE CountTerms(TileArguments<Real>& tile, const Terms* terms) {
-    const unsigned wanted = tile.request.outputs >> 1;
-    const Real* const counts = tile.inputs[0];
-    const int length = tile.length;
+  TS_INLINE CountTerms(TileArguments<Real>& tile, const Terms* terms)
+      : wanted_(tile.request.outputs >> 1), length_(tile.length) {
     CountTable<Real>* const table = tile.count_table;
-    bool is_missing[kTileSize<Real> / kWidth] = {};
-    if (table) {
-      if (!table->is_filled) fill(*table, terms[0], wanted);
-      TableIndices<Real> indices;
-      for (int start = 0; start < length; start += kPackWidth) {
-        prefetch_next_tile(counts + start);
-        is_missing[start / kWidth] |= indices.set(counts, start, 0, kTabulatedCounts) != 0;
-      }
-      for (int t = 0; t < kCount; ++t) indices.look_up(table->columns[t], length, columns_[t]);
-    }
-    for (int start = 0; start < length; start += kWidth) {
-      if (table && !is_missing[start / kWidth]) continue;
-      const Lanes<T> here(start, length);
-      const T n = here.load(counts);
-      if (any(n > T(0))) keep(Op::count_terms(n, terms[start / kWidth], wanted), here, columns_);
-    }
+    std::fill(std::begin(is_missing_), std::end(is_missing_), !table);
+    if (!table) return;
+    if (!table->is_filled) fill(*table, terms[0], wanted_);
+    const Real* const counts = tile.inputs[0];
+    TableIndices<Real> indices;
+    for (int start = 0; start < length_; start += kPackWidth)
+      is_missing_[start / kWidth] |= indices.set(counts, start, 0, kTabulatedCounts) != 0;
+    for (int t = 0; t < kCount; ++t) indices.look_up(table->columns[t], length_, columns_[t]);
   }
 
-  // Those of a pack of zeros are not set, and not used.
-  TS_INLINE Joined join(const Terms& terms, const Lanes<T>& here) const {
+  // An op does not use those of a pack of zeros.
+  TS_INLINE Joined join(const T& n, const Terms& terms, int start) const {
     Array<T, kCount> own;
-    for (int t = 0; t < kCount; ++t) own[t] = here.load(columns_[t]);
+    if (!is_missing_[start / kWidth]) {
+      for (int t = 0; t < kCount; ++t) own[t] = Lanes<T>(start, length_).load(columns_[t]);
+    } else if (any(n > T(0))) {
+      return {terms, Op::count_terms(n, terms, wanted_)};
+    } else {
+      for (int t = 0; t < kCount; ++t) own[t] = T(0);
+    }
     return {terms, ts::bit_cast<Own>(own)};
   }
 
  private:
-  template <class Columns>
-  TS_INLINE static void keep(const Own& own, const Lanes<T>& here, Columns& columns) {
-    const auto terms = ts::bit_cast<Array<T, kCount>>(own);
-    for (int t = 0; t < kCount; ++t) here.store(terms[t], columns[t]);
-  }
-
   __attribute__((noinline)) static void fill(CountTable<Real>& table, const Terms& terms, unsigned wanted) {
     Real counts[kTabulatedCounts];
     for (int n = 0; n < kTabulatedCounts; ++n) counts[n] = Real(n);
     for (int start = 0; start < kTabulatedCounts; start += kWidth) {
       const Lanes<T> here(start, kTabulatedCounts);
-      keep(Op::count_terms(here.load(counts), terms, wanted), here, table.columns);
+      const auto own = ts::bit_cast<Array<T, kCount>>(Op::count_terms(here.load(counts), terms, wanted));
+      for (int t = 0; t < kCount; ++t) here.store(own[t], table.columns[t]);
     }
     table.is_filled = true;
   }
 
+  unsigned wanted_;
+  int length_;
+  bool is_missing_[kTileSize<Real> / kWidth];
   alignas(64) Real columns_[kCount][kTileSize<Real>];
 };
 

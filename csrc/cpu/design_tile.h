@@ -66,7 +66,9 @@ class DesignTile {
       }
     }
     for (int start = 0; start < length_; start += kWidth) {
-      const P dot = by_rows_ ? dots_of_rows(start) : dots_of_columns(start);
+      const P dot = !by_rows_                   ? dots_of_columns(start)
+                    : start + kWidth <= length_ ? dots_of_rows<true>(start)
+                                                : dots_of_rows<false>(start);
       (dot + (dot - dot)).store_unaligned(dots + start);
     }
   }
@@ -118,20 +120,20 @@ class DesignTile {
   }
 
   // One pack of partial sums for each row, then all of them summed across at once.
+  template <bool IsWhole>
   TS_INLINE P dots_of_rows(int start) const {
-    const int64_t last = padded_columns_ - kWidth;
+    const int64_t last = padded_columns_ - kWidth, stride = row_stride_;
     const auto in_row = P::batch_bool_type::from_mask((uint64_t(1) << (columns_ - last)) - 1);
-    const Real* rows[kWidth];
+    const Real* const first = x_ + start * stride;
+    const auto row = [&](int i) { return first + (IsWhole ? i : std::min(i, length_ - 1 - start)) * stride; };
     P sums[kWidth];
 #pragma GCC unroll 16
-    for (int i = 0; i < kWidth; ++i) {
-      rows[i] = x_ + std::min(start + i, length_ - 1) * row_stride_;
-      sums[i] = select(in_row, P::load_unaligned(rows[i] + last), P(0)) * P::load_unaligned(&beta_[last]);
-    }
+    for (int i = 0; i < kWidth; ++i)
+      sums[i] = select(in_row, P::load_unaligned(row(i) + last) * P::load_unaligned(&beta_[last]), P(0));
     for (int64_t k = 0; k < last; k += kWidth) {
       const P beta = P::load_unaligned(&beta_[k]);
 #pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) sums[i] = fma(P::load_unaligned(rows[i] + k), beta, sums[i]);
+      for (int i = 0; i < kWidth; ++i) sums[i] = fma(P::load_unaligned(row(i) + k), beta, sums[i]);
     }
     return sums_across(sums);
   }

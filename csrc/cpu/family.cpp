@@ -32,10 +32,17 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     return x;
   };
 
+  // Each long loop asks for the next tile's inputs. In the last one alone they would come too late.
+  const auto prefetch_inputs = [&](int start) {
+    for (int i = 0; i < Op::kInputs; ++i)
+      Lanes<T>(start, length).for_each_pack(inputs[i], prefetch_next_tile);
+  };
+
   using Terms = decltype(Call<Op>::terms(load_inputs(0)));
   Terms* const terms = static_cast<Terms*>(tile.terms);
   if (Order == 1 && Op::kShared != 0 && !tile.terms_are_current) {
     for (int start = 0; start < length; start += kWidth) {
+      if (!kHasCountTerms<Op>) prefetch_inputs(start);
       new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs(start)));
     }
   }
@@ -57,7 +64,7 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
   int deferred = 0;
   for (int start = 0; start < length; start += kWidth) {
     const Lanes<T> here(start, length);
-    for (int i = 0; i < Op::kInputs; ++i) here.for_each_pack(inputs[i], prefetch_next_tile);
+    prefetch_inputs(start);
     TS_KEEP_LOOP
     for (int line = 0; line < upcoming_lines; ++line, upcoming += 64) __builtin_prefetch(upcoming, 0, 2);
     const auto x = load_inputs(start);
@@ -74,7 +81,7 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     }
     Array<T, kOutputs<Op, Order>> results;
     if constexpr (Order == 1) {
-      results = value_and_partials<Op>(x, count_terms.join(terms[start / kWidth], here), request);
+      results = value_and_partials<Op>(x, count_terms.join(x[0], terms[start / kWidth], start), request);
     } else {
       results = hessian_column<Op>(x, request);
     }
