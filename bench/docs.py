@@ -6,7 +6,6 @@ import re
 import runpy
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import torch
 
@@ -102,11 +101,12 @@ _ALONG_AXES = [
 ]
 _SMALL, _VALUE = Case(size=100, precision="float32"), Case(task="value")
 _SLOWEST = [
+    ("tanh", _SMALL),
     *_each(
         ["tanh", "cholesky_corr_free K=25", "lkj_corr_cholesky_lpdf K=25", "lkj_corr_lpdf K=25", _DIRICHLET],
         Case(task="hessian", size=10**6),
     ),
-    ("multi_student_t sample K=50", replace(_VALUE, precision="float32")),
+    ("multi_student_t sample K=50", Case(precision="float32")),
 ]
 
 TABLES: dict[str, Callable[[float], None]] = {
@@ -171,9 +171,11 @@ TABLES: dict[str, Callable[[float], None]] = {
         ),
         ["class", "torch", "JAX", "SciPy"],
     ),
-    "Slower than torch": functools.partial(_rows, _SLOWEST, ["function", "class", "torch", "validating"]),
+    "Where torch is as fast or faster": functools.partial(
+        _rows, _SLOWEST, ["function", "class", "torch", "validating"]
+    ),
     "Two threads": _threads,
-    "Growth": lambda budget: show_growth(
+    "Memory and growth": lambda budget: show_growth(
         _settled(
             [
                 *_each(

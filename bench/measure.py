@@ -33,7 +33,8 @@ def use_threads(count: int) -> None:
 def best_seconds(run: Run, budget: float, clock: Callable[[], float] = time.process_time) -> float:
     """The least time of a call, over batches of calls that take at least 2 ms each."""
     best, calls, batches, deadline = math.inf, 1, 0, clock() + budget
-    while batches < 2 or clock() < deadline:
+    # The first few calls with large results can take several times as long, while their pages are new.
+    while batches < (4 if best < 0.5 else 2) or clock() < deadline:
         start = clock()
         for _ in range(calls):
             run()
