@@ -30,11 +30,16 @@ def digamma_tail(v: mpf) -> mpf:
     return (mpmath.log(y) - 1 / (2 * y) - mpmath.digamma(y)) / v
 
 
-def show(function: Callable[[mpf], mpf], end: mpf, terms: int, digits: int) -> None:
-    coefficients = mpmath.chebyfit(function, [0, end], terms)
-    grid = mpmath.linspace(end / 1000, end, 200)
+def exp_tail(v: mpf) -> mpf:
+    """exp(v) = 1 + v + v^2 f(v)."""
+    return (mpmath.expm1(v) - v) / v**2
+
+
+def show(function: Callable[[mpf], mpf], end: mpf, terms: int, digits: int, start: mpf = 0) -> None:
+    coefficients = mpmath.chebyfit(function, [start, end], terms)
+    grid = mpmath.linspace(start + end / 1000, end, 200)
     error = max(abs(mpmath.polyval(coefficients, v) - function(v)) for v in grid)
-    print(f"{function.__name__} on [0, {mpmath.nstr(end, 4)}], error {mpmath.nstr(error, 2)}")
+    print(f"{function.__name__} on [{float(start):.4}, {float(end):.4}], error {float(error):.2}")
     print("   ", ", ".join(mpmath.nstr(c, digits) for c in reversed(coefficients)))
 
 
@@ -46,3 +51,4 @@ if __name__ == "__main__":
     show(lgamma_tail, mpf(1) / 16, terms=9, digits=17)
     show(digamma_tail, mpf(1) / 4, terms=5, digits=9)
     show(digamma_tail, mpf(1) / 16, terms=10, digits=17)
+    show(exp_tail, mpf("0.3466"), terms=10, digits=17, start=mpf("-0.3466"))

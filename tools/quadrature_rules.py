@@ -1,4 +1,4 @@
-"""Print the constants in csrc/math/quadrature.h."""
+"""Print the constants in csrc/math/quadrature.h and csrc/math/delays/rules.h."""
 
 import mpmath
 from mpmath import mpf
@@ -27,3 +27,7 @@ if __name__ == "__main__":
     mpmath.mp.dps = 40
     for name, row in zip(("nodes", "weights", "Gregory"), (*gauss_legendre(32), gregory(8)), strict=True):
         print(f"{name}:", ", ".join(mpmath.nstr(x, 17) for x in row))
+    for points in (8, 12, 16, 24):
+        nodes, weights = gauss_legendre(points)
+        for name, row in (("offsets", [0.5 - x for x in nodes]), ("weights", weights)):
+            print(f"{points} {name}:", ", ".join(mpmath.nstr(x, 17) for x in row))

@@ -30,7 +30,7 @@ struct Op {
   static constexpr bool kQuickAtZero = false;  // eval() skips most of its work where every first count is 0
   static constexpr bool kRunsOnPairs = false;  // eval() waits on its own steps: see cpu/pack_pair.h
   // eval() has loops. It is never run in float, and sees NaN for any lane that is not ordinary, so that such
-  // a lane cannot hold its neighbours up.
+  // a lane cannot hold its neighbours up. terms() sees the lanes as they are.
   static constexpr bool kIsIterative = false;
   static_assert(kInputs <= kMaxInputs && Reals < kMaxOutputs);
 };
@@ -124,14 +124,21 @@ struct Call<Op, std::integer_sequence<int, I...>> {
 
   template <class T, class Terms>
   TS_INLINE static T eval(const Inputs<T>& x, const Terms& terms, Partials<T, Op::kReals>& d) {
-    static_assert(!Op::kIsIterative || Op::kShared == 0);
-    if constexpr (Op::kShared != 0) {
-      return Op::eval(x[I]..., terms, d);
-    } else if constexpr (Op::kIsIterative && kIsSingle<T>) {
+    if constexpr (Op::kIsIterative && kIsSingle<T>) {
       return T(kNaN);
     } else if constexpr (Op::kIsIterative && !kIsWide<T>) {
       const auto kept = ordinary(x);
-      return Op::eval(select(kept, x[I], T(kNaN))..., d);
+      return with_terms(Inputs<T>{select(kept, x[I], T(kNaN))...}, terms, d);
+    } else {
+      return with_terms(x, terms, d);
+    }
+  }
+
+ private:
+  template <class T, class Terms>
+  TS_INLINE static T with_terms(const Inputs<T>& x, const Terms& terms, Partials<T, Op::kReals>& d) {
+    if constexpr (Op::kShared != 0) {
+      return Op::eval(x[I]..., terms, d);
     } else {
       return Op::eval(x[I]..., d);
     }

@@ -15,7 +15,8 @@
 
 namespace ts {
 
-enum Form { kCdf, kComplement, kLogCdf, kLogComplement };
+// The last two are for the ops that also give the mass of a bin.
+enum Form { kCdf, kComplement, kLogCdf, kLogComplement, kMass, kLogMass };
 
 // P(X <= x) or P(X > x), whichever the other can be had from without cancellation.
 template <class T, int Reals>

@@ -2,6 +2,7 @@
 #include "cpu/simd.h"
 // The others, and so the formulas, come after it.
 #include "cpu/count_terms.h"
+#include "cpu/days.h"
 #include "cpu/rows.h"
 #include "cpu/tile_kernel.h"
 
@@ -96,6 +97,7 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
+  if constexpr (kHasDays<Op>) add_row_op<Days<Op>, RunMatrices>(run_days<Op, float>, run_days<Op, double>);
   if constexpr (kIsRowOp<Op>) {
     add_row_op<Op, RunMatrices>(run_matrices<Op, float>, run_matrices<Op, double>);
   } else {

@@ -1,5 +1,6 @@
 // The CUDA kernels of one family. Compiled once for each header in ops/.
 #include "cuda/careful.h"
+#include "cuda/days.h"
 #include "cuda/quick.h"
 #include "cuda/rows.h"
 
@@ -24,6 +25,8 @@ Kernels kernels_of() {
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
+  if constexpr (kHasDays<Op>)
+    add_row_op<Days<Op>, RunMatrices>(DayStretches<Op, float>::run, DayStretches<Op, double>::run);
   if constexpr (kIsRowOp<Op>) {
     add_row_op<Op, RunMatrices>(Rows<Op, float>::run, Rows<Op, double>::run);
   } else {

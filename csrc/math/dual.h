@@ -5,7 +5,7 @@
 
 namespace ts {
 
-// Whether each of T's operations is a call. Then each of its dual's is one call too, and not several.
+// Whether T's operations are calls or long. Then each of its dual's is one call.
 template <class T>
 constexpr bool kIsBulky = false;
 
@@ -95,7 +95,7 @@ struct Dual {
 };
 
 template <class T>
-constexpr bool kIsBulky<Dual<T>> = kIsBulky<T>;
+constexpr bool kIsBulky<Dual<T>> = true;
 
 template <class T>
 constexpr bool kIsDual = false;

@@ -11,6 +11,8 @@ CDF: Final = 0
 COMPLEMENT: Final = 1
 LOG_CDF: Final = 2
 LOG_COMPLEMENT: Final = 3
+MASS: Final = 4
+LOG_MASS: Final = 5
 
 
 class TailKernel(Kernel):

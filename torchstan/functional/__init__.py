@@ -9,4 +9,5 @@ keeps a log mass small and exact, so it still has them.
 from .cdfs import *
 from .correlation import *
 from .counts import *
+from .delays import *
 from .student_t import *
