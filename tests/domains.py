@@ -1,11 +1,16 @@
-"""The domain of every public function and class, and random arguments in and out of it."""
+"""The domain of every public function and class, and random arguments in and out of it.
+
+Where there are several ways to give the parameters, a table has a list of domains.
+"""
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
+
+from torchstan.distributions import GeneralizedGamma
 
 inf, nan = math.inf, math.nan
 
@@ -148,6 +153,10 @@ class Domain:
     joint: Callable = lambda dtype, **_: True  # a further condition of validity
     in_range: Callable = lambda dtype, **_: True  # where the docs promise a number for valid arguments
     fixed: dict = field(default_factory=dict)
+    regroup: Callable = dict  # from the arguments by name to the keywords of the call
+
+    def call(self, function, arguments, **options):
+        return function(**self.regroup(**arguments), **self.fixed, **options)
 
     def draw(self, numbers, batch, chance):
         """Arguments that broadcast to at most the batch. An entry is any number at all with the chance."""
@@ -232,6 +241,57 @@ REGRESSION = {"x": DESIGN, "alpha": BELOW_INF, "beta": COEFFICIENTS, "phi": POSI
 STUDENT_VECTORS = {"y": ANY.vectors(), "nu": POSITIVE_OR_INF, "mu": FINITE.vectors()}
 SCALES = {"mu": FINITE.vectors(), "sigma": POSITIVE.vectors()}
 
+DELAYS = {
+    "lognormal": ({"mu": FINITE, "sigma": POSITIVE}, torch.distributions.LogNormal),
+    "gamma": ({"shape": POSITIVE, "rate": POSITIVE}, torch.distributions.Gamma),
+    "weibull": (
+        {"shape": POSITIVE, "scale": POSITIVE},
+        lambda k, scale, **options: torch.distributions.Weibull(scale, k, **options),
+    ),
+    "gengamma": ({"shape": POSITIVE, "scale": POSITIVE, "k": POSITIVE}, GeneralizedGamma),
+}
+
+
+def often(value, kind):
+    return replace(kind, draw=lambda n, batch: n.either(0.6, torch.tensor(value), kind.draw(n, batch)))
+
+
+WINDOWS = {
+    "pwindow": NONNEGATIVE,
+    "L": often(0.0, ANY),
+    "D": often(inf, POSITIVE_OR_INF),
+    "growth_rate": often(0.0, FINITE),
+}
+
+
+def windows_fit(dtype, pwindow, L, D, growth_rate, **_):
+    return (L < D) & ((growth_rate * pwindow).abs() <= 500)
+
+
+def shapes_are_in_range(dtype, shape=1.0, k=1.0, **_):
+    return (torch.as_tensor(shape) > 1e-300) & (k > 1e-300)
+
+
+def for_each_delay(kinds, regroup, **fixed):
+    """``regroup`` takes the law's name and the tuple of its parameters."""
+
+    def domain(dist, parameters):
+        def keywords(**arguments):
+            return regroup(dist, tuple(arguments.pop(name) for name in parameters)) | arguments
+
+        return Domain({**WINDOWS, **kinds, **parameters}, windows_fit, shapes_are_in_range, fixed, keywords)
+
+    return [domain(dist, parameters) for dist, (parameters, _) in DELAYS.items()]
+
+
+def by_name(dist, params):
+    return {"dist": dist, "params": params}
+
+
+def as_distribution(dist, params):
+    return {"delay": DELAYS[dist][1](*params, validate_args=False)}
+
+
 SPECIAL = {
     "digamma_diff": of(x=POSITIVE, d=NONNEGATIVE),
     "lbeta": of(a=POSITIVE, b=POSITIVE),
@@ -263,6 +323,13 @@ FUNCTIONAL = {
     ),
     "multi_student_t_lpdf": scaled(**STUDENT_VECTORS, Sigma=COVARIANCE),
     "multi_student_t_cholesky_lpdf": scaled(**STUDENT_VECTORS, L=FACTOR),
+    "gengamma_lpdf": of(y=ANY, shape=POSITIVE, scale=POSITIVE, k=POSITIVE),
+    **each_of("primarycensored_lcdf primarycensored_lccdf", for_each_delay({"d": ANY}, by_name)),
+    "primarycensored_lpmf": for_each_delay({"d": ANY, "swindow": NONNEGATIVE_OR_INF}, by_name),
+    **each_of(
+        "primarycensored_lpmf_vectorized primarycensored_pmf_vectorized",
+        for_each_delay({}, by_name, max_delay=3),
+    ),
     "corr_constrain": of(y=ANY),
     "corr_free": of(z=CORRELATION),
     **each_of("cholesky_corr_constrain corr_matrix_constrain", of(y=PACKED)),
@@ -279,7 +346,6 @@ FUNCTIONAL = {
 STUDENT = {"df": POSITIVE_OR_INF, "loc": FINITE.vectors()}
 MEANS = {"mu": NONNEGATIVE}, {"log_mu": BELOW_INF}
 
-# One domain for each way to give a class its parameters.
 CLASSES = {
     "BetaBinomial": [
         Domain(
@@ -309,6 +375,11 @@ CLASSES = {
         scaled(**STUDENT, scale_tril=FACTOR),
         scaled(**STUDENT, scale_matrix=COVARIANCE),
     ],
+    "GeneralizedGamma": Domain(
+        dict.fromkeys(("power", "scale", "k"), POSITIVE),
+        in_range=lambda dtype, power, k, **_: shapes_are_in_range(dtype, power, k) & (k < 1e29),
+    ),
+    "PrimaryCensored": for_each_delay({"swindow": POSITIVE, "L": often(0.0, NONNEGATIVE)}, as_distribution),
     "LKJCholesky": [Domain({"concentration": POSITIVE}, fixed={"dim": 4})],
     "LKJ": [Domain({"concentration": POSITIVE}, fixed={"dim": 4})],
     "LKJCovariance": [scaled(**SCALES, concentration=POSITIVE)],

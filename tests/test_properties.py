@@ -39,6 +39,10 @@ def numbers_for(name, seed, dtype):
     return Numbers(zlib.crc32(f"{name} {seed} {dtype} {backends.instruction_set()}".encode()), dtype)
 
 
+def pick(numbers, domains):
+    return domains[numbers.below(len(domains))] if isinstance(domains, list) else domains
+
+
 def batch_for(numbers):
     return BATCHES[numbers.below(len(BATCHES) if numbers.below(4) == 0 else len(BATCHES) - 2)]
 
@@ -76,9 +80,12 @@ def joined(results, batch):
 
 
 def check_function(name, seed, dtype, device):
-    function, domain = FUNCTIONS[name]
+    function, domains = FUNCTIONS[name]
     numbers = numbers_for(name, seed, dtype)
-    is_quick = not re.fullmatch("beta.*cdf", name)  # those take a millisecond at the ends of the range
+    domain = pick(numbers, domains)
+    is_quick = not re.fullmatch(
+        "beta.*cdf|primary.*", name
+    )  # those take a millisecond at the ends of the range
     batch = LARGE_BATCHES[numbers.below(3)] if is_quick and numbers.below(5) == 0 else batch_for(numbers)
     arguments = domain.draw(numbers, batch, chance=0.1)
     valid, invalid, beyond = domain.judge(arguments, dtype)
@@ -89,18 +96,20 @@ def check_function(name, seed, dtype, device):
 
     given = {key: x.to(device, copy=True) for key, x in materialised(arguments, domain, batch).items()}
     reals = {key: x.requires_grad_() for key, x in given.items() if not domain.kinds[key].is_count}
-    result = joined(function(**given, **domain.fixed), batch)
+    result = joined(domain.call(function, given), batch)
     value = rows(result, batch)
     assert value.dtype is dtype
     claim("valid arguments give numbers", valid & value.isnan().any(-1))
     claim("invalid arguments give NaN", invalid & ~value.isnan().all(-1))
-    if name.endswith(("_lpmf", "_lcdf", "_lccdf")) or name.startswith(("log_gamma", "log_inc")):
+    if name.endswith(("_lpmf", "_lpmf_vectorized", "_lcdf", "_lccdf")) or name.startswith(
+        ("log_gamma", "log_inc")
+    ):
         claim("a log probability is at most 0", (value > 0).any(-1))
-    if name.endswith("_cdf") or name.startswith(("gamma_", "inc_")):
+    if name.endswith(("_cdf", "_pmf_vectorized")) or name.startswith(("gamma_", "inc_")):
         claim("a probability is from 0 to 1", ((value < 0) | (value > 1)).any(-1))
 
     strided = {key: numbers.laid_out(x.to(device)) for key, x in arguments.items()}
-    again = rows(joined(function(**strided, **domain.fixed), batch), batch)
+    again = rows(joined(domain.call(function, strided), batch), batch)
     # Only torch's matrix products and a regression's sums may round by the layout.
     slack = 1e4 * torch.finfo(dtype).eps * any(kind.own_dims for kind in domain.kinds.values())
     is_same = torch.isclose(again, value, rtol=slack, atol=slack, equal_nan=True).all(-1)
@@ -124,7 +133,7 @@ def check_function(name, seed, dtype, device):
         torch.autograd.grad(gradients[-1].sum(), [*reals.values()], allow_unused=True)
 
     if "reduction" in inspect.signature(function).parameters and (valid | invalid).all():
-        total = function(**strided, **domain.fixed, reduction="sum").cpu()
+        total = domain.call(function, strided, reduction="sum").cpu()
         if not (value.isinf() | (value.abs() > torch.finfo(dtype).max / 100)).any():
             scale = 1 + value.double().abs().nansum().item()
             expected = value.double().sum().to(dtype)
@@ -142,13 +151,13 @@ def test_a_function_on_any_numbers(name, dtype, backend_device, seed):
 
 def check_class(name, seed, dtype, device):
     numbers = numbers_for(name, seed, dtype)
-    domain = CLASSES[name][numbers.below(len(CLASSES[name]))]
+    domain = pick(numbers, CLASSES[name])
     arguments = domain.draw(numbers, batch_for(numbers), chance=(0, 0.1)[numbers.below(2)])
     valid, invalid, _ = domain.judge(arguments, dtype)
     strided = {key: numbers.laid_out(x.to(device)) for key, x in arguments.items()}
 
     def build(**options):
-        return getattr(distributions, name)(**strided, **domain.fixed, **options)
+        return domain.call(getattr(distributions, name), strided, **options)
 
     def claim(text, faults):
         assert_none(faults, text, arguments, domain)
@@ -156,6 +165,8 @@ def check_class(name, seed, dtype, device):
     def has_nan(tensor):
         return valid & rows(tensor, valid.shape).isnan().any(-1)
 
+    if name == "PrimaryCensored" and not valid.all():  # torch's samplers refuse an invalid delay
+        return
     if invalid.any():
         with pytest.raises(ValueError, match="Expected parameter"):
             build()
@@ -171,13 +182,12 @@ def check_class(name, seed, dtype, device):
     claim("a draw is a number", has_nan(draw))
     claim("a draw's density is a number", has_nan(law.log_prob(draw)))
     is_defined = law.df.cpu() > 1 if "Student" in name else True
-    for moment in ("mean", "variance"):
-        if (name, moment) != ("LKJCholesky", "variance"):
-            claim(f"the {moment} is a number", has_nan(getattr(law, moment)) & is_defined)
-    if "LKJ" in name or "Student" in name:
+    moments = {"LKJCholesky": ["mean"], "PrimaryCensored": []}.get(name, ["mean", "variance"])
+    for moment in moments + ["mode"] * (bool(moments) and not law.event_shape):
+        claim(f"the {moment} is a number", has_nan(getattr(law, moment)) & is_defined)
+    if re.search("LKJ|Student|Generalized", name):
         claim("the entropy is a number", has_nan(law.entropy()))
     if not law.event_shape:
-        claim("the mode is a number", has_nan(law.mode))
         outcome = numbers.either(0.5, draw.cpu(), numbers.real(valid.shape)).to(draw)
         for tail in (law.cdf, law.log_cdf, law.log_survival):
             claim(f"{tail.__name__} is a number", has_nan(tail(outcome)))

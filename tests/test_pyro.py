@@ -172,6 +172,16 @@ def test_forecasting_reshapes_and_cuts_every_class(name):
     torch.testing.assert_close(cut.log_prob(value), expected[..., 1:] if built.event_dim else expected[:, 1:])
 
 
+def test_forecasting_cuts_a_censored_delay_with_its_windows():
+    from pyro.contrib.forecast.util import prefix_condition
+
+    scale, window, days = torch.tensor([[2.0], [3.0], [4.0]]), torch.tensor([1.0, 2.0]), torch.tensor(3.0)
+    law = ours.PrimaryCensored(theirs.Weibull(scale, 1.5), pwindow=window)
+    torch.testing.assert_close(
+        prefix_condition(law, torch.zeros(1, 2)).log_prob(days), law.log_prob(days)[1:]
+    )
+
+
 def test_a_forecaster_with_student_noise():
     from pyro.contrib.forecast import Forecaster, ForecastingModel
 

@@ -18,6 +18,9 @@ def _rebatched(law: Any, change: Callable[[Tensor], Tensor]) -> Any:
         law = NegativeBinomial2(log_mu=law._statistic(law._log_mean()), phi=law.phi)
     new = law.expand(law.batch_shape)
     new._given = {name: change(getattr(law, name)) for name in law._given}
+    if isinstance(law, distributions.PrimaryCensored):
+        delay: Any = law.delay.expand(law.batch_shape)
+        new.delay = type(delay)(**{name: change(getattr(delay, name)) for name in delay.arg_constraints})
     new._batch_shape = change(torch.empty(law.batch_shape, device="meta")).shape
     new._is_expanded, new._template = False, None
     return new
