@@ -1,6 +1,8 @@
 // One family's kernels for single elements that are not ordinary. They use no SIMD, so they are compiled
 // once for each header in ops/ and linked into every CPU backend.
+#ifndef TS_COLD_BUILD
 #define TS_COLD_BUILD
+#endif
 #include "core/row_op.h"
 #include "cpu/tile_kernel.h"
 

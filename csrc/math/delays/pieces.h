@@ -186,10 +186,11 @@ class Integrator {
                         const Mask& sloped) const {
     constexpr int kMaxPanels = 1000;  // 1400 e-folds of t, the range of a double, take under 500
     constexpr double kOutOfSight = 41;
-    const auto [top, rise] = law_.move(law_.reference, anchor.position);
+    const auto start = law_.move(law_.reference, anchor.position);
+    const Point& top = start.point;
     const T rate = select(sloped, rate_, T(0)), spread = select(sloped, magnitude(rate * span.width), T(0));
     const bool has_ramp = any(lanes && sloped);
-    Sum level = Sum::zero(rise), ramp = level;
+    Sum level = Sum::zero(start.rise), ramp = level;
 
     Mask rightward = anchor.right > T(0), active = lanes, saw_all = lanes;
     T u = T(0);
@@ -243,7 +244,7 @@ class Integrator {
       const Sum exact = whole * (level.sum / whole.sum);
       level = select(saw_all, Sum{level.log_scale, level.sum, exact.moments}, level);
     }
-    return {level, select(sloped, ramp, Sum::zero(rise)), T(0), T(0)};
+    return {level, select(sloped, ramp, Sum::zero(start.rise)), T(0), T(0)};
   }
 
   // The 24-point rule is exact to rounding over 46 e-folds of a slope, or 9.2 standard deviations of a bell.
