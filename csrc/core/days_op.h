@@ -8,7 +8,7 @@
 //   kParameters                    the run gives the value, and the partials in so many last arguments
 //   days(x, first, end, emit)      calls emit(day, outputs) for each day from first up to end
 //
-// An element that is ordinary on the last day is so on all. The others go through the elementwise op.
+// An element that is ordinary on the last day is so on all.
 #pragma once
 
 #include "core/row_op.h"
@@ -29,10 +29,9 @@ struct Days : RowOp {
   static constexpr unsigned kRequired = 1;
 
   // One element of the batch.
-  template <class Real>
-  struct Row : MatrixBase<Days, Real> {
+  struct Row : MatrixBase<Days, double> {
     TS_INLINE Row(const Batch<kIn, kOut>& batch, int64_t index, int64_t days)
-        : MatrixBase<Days, Real>{batch.operands, batch.offsets(index), days} {}
+        : MatrixBase<Days, double>{batch.operands, batch.offsets(index), days} {}
 
     TS_INLINE Array<double, kIn> last_day() const {
       Array<double, kIn> x;
@@ -40,20 +39,27 @@ struct Days : RowOp {
       return x;
     }
 
-    // `exceptional` is the op's evaluate_exceptional.
-    template <class Exceptional>
-    TS_INLINE void fill_carefully(int64_t first, int64_t end, const Exceptional& exceptional) const {
-      constexpr int kSkipped = Op::kReals - Op::kParameters;
-      const Request request{1, 1 | ~0u << (1 + kSkipped)};
-      Array<double, kIn> x = last_day();
-      for (int64_t day = first; day < end; ++day) {
-        double outputs[1 + Op::kReals];
-        x[Op::kDay] = double(day);
-        exceptional(x.at, request, outputs);
-        for (int k = 0; k < kOut; ++k) {
-          if (this->wants(k)) this->output(k)[day] = Real(outputs[k ? k + kSkipped : 0]);
-        }
+    TS_INLINE void write(int64_t day, const Array<double, kOut>& results) const {
+      for (int k = 0; k < kOut; ++k) {
+        if (this->wants(k)) this->operands[kIn + k].store(this->offsets[kIn + k] + day, results[k]);
       }
+    }
+
+    // For an element that is not ordinary.
+    TS_OUTLINE void fill_carefully(int64_t first, int64_t end) const {
+      const Array<double, kIn> x = last_day();
+      Array<double, kOut> results;
+      if (Call<Op>::domain(x) == Domain::kInvalid) {
+        for (int k = 0; k < kOut; ++k) results[k] = kNaN;
+        for (int64_t day = first; day < end; ++day) write(day, results);
+        return;
+      }
+      Array<Wide, kIn> wide;
+      for (int i = 0; i < kIn; ++i) wide[i] = x[i];
+      Op::days(wide, first, end, [&](int64_t day, const Array<Wide, kOut>& outputs) {
+        for (int k = 0; k < kOut; ++k) results[k] = double(outputs[k]);
+        write(day, results);
+      });
     }
   };
 };

@@ -11,7 +11,7 @@ namespace ts::cpu {
 
 template <class Op, class Real>
 void run_days(const Job& job, int64_t first, int64_t end) {
-  using Row = typename Days<Op>::template Row<Real>;
+  using Row = typename Days<Op>::Row;
   constexpr int kIn = Days<Op>::kIn, kOut = Days<Op>::kOut, kWidth = Pack<double>::size, kBlockDays = 64;
   const Batch<kIn, kOut> batch(job);
   const int64_t days = job.matrices->size;
@@ -24,7 +24,10 @@ void run_days(const Job& job, int64_t first, int64_t end) {
       const Row row(batch, start + std::min(lane, lanes - 1), days);
       const Array<double, kIn> x = row.last_day();
       for (int i = 0; i < kIn; ++i) inputs[i][lane] = x[i];
-      for (int k = 0; k < kOut; ++k) outputs[k][lane] = row.output(k);
+      for (int k = 0; k < kOut; ++k) {
+        outputs[k][lane] =
+            row.wants(k) ? static_cast<Real*>(job.outputs[k].data) + row.offsets[kIn + k] : nullptr;
+      }
     }
     Array<Pack<double>, kIn> x;
     for (int i = 0; i < kIn; ++i) x[i] = Pack<double>::load_unaligned(inputs[i]);
@@ -46,7 +49,7 @@ void run_days(const Job& job, int64_t first, int64_t end) {
     });
     for (int lane = 0; lane < lanes; ++lane) {
       if ((ordinary.mask() >> lane) & 1) continue;
-      Row(batch, start + lane, days).fill_carefully(0, days, find_op<Kernels>(Op::kName).exceptional[0]);
+      find_op<Kernels>(Op::kName).exceptional_days(job, start + lane);
     }
   }
 }

@@ -79,6 +79,7 @@ struct Kernels {
   TileKernel<float> in_float;       // order 1
   TileKernel<double> in_double[2];  // by order
   ElementKernel exceptional[2];
+  void (*exceptional_days)(const Job&, int64_t index);  // of an op that runs along days
 };
 
 }  // namespace ts::cpu

@@ -7,7 +7,7 @@
 
 namespace ts::cuda {
 
-template <class Op, class Real>
+template <class Op>
 class DayStretches {
   static constexpr int kIn = Days<Op>::kIn, kOut = Days<Op>::kOut;
 
@@ -19,21 +19,13 @@ class DayStretches {
 
   // Neighbouring threads take the same days, so they sweep alike.
   TS_INLINE void operator()(int64_t thread) const {
-    const typename Days<Op>::template Row<Real> row(batch_, thread % elements_, days_);
+    const typename Days<Op>::Row row(batch_, thread % elements_, days_);
     const int64_t first = thread / elements_ * stretch_,
                   end = first + stretch_ < days_ ? first + stretch_ : days_;
     const Array<double, kIn> x = row.last_day();
-    if (!Call<Op>::ordinary(x)) {
-      return row.fill_carefully(first, end,
-                                [](const double* inputs, const Request& request, double* outputs) {
-                                  evaluate_exceptional<Op, 1>(inputs, request, outputs);
-                                });
-    }
-    Op::days(x, first, end, [&](int64_t day, const Array<double, kOut>& results) {
-      for (int k = 0; k < kOut; ++k) {
-        if (row.wants(k)) row.output(k)[day] = Real(results[k]);
-      }
-    });
+    if (!Call<Op>::ordinary(x)) return row.fill_carefully(first, end);
+    Op::days(x, first, end,
+             [&](int64_t day, const Array<double, kOut>& results) { row.write(day, results); });
   }
 
  private:

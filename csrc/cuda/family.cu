@@ -25,8 +25,7 @@ Kernels kernels_of() {
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
-  if constexpr (kHasDays<Op>)
-    add_row_op<Days<Op>, RunMatrices>(DayStretches<Op, float>::run, DayStretches<Op, double>::run);
+  if constexpr (kHasDays<Op>) add_row_op<Days<Op>, RunMatrices>(DayStretches<Op>::run, DayStretches<Op>::run);
   if constexpr (kIsRowOp<Op>) {
     add_row_op<Op, RunMatrices>(Rows<Op, float>::run, Rows<Op, double>::run);
   } else {

@@ -165,12 +165,18 @@ struct CensoredOp<Delay, Parameters, std::integer_sequence<int, I...>>
     TS_KEEP_LOOP
     for (int i = 0; i < kTimes; ++i) {
       if (!partials.wants(i)) continue;
-      const auto seeded = [&](const T& t, int position) { return Dual<T>(t, T(double(position == i))); };
-      const Times<Dual<T>> at{seeded(d, 0), seeded(pwindow, 1), seeded(swindow, 2),
-                              seeded(L, 3), seeded(D, 4),       seeded(growth_rate, 5)};
-      const auto censored = censor(Delay::law(Dual<T>(code, T(0)), Dual<T>(x, T(0))...), at);
-      const auto moving = form < kMass ? Mass<Dual<T>, Parameters>::zero() : censored.kept(at.D > Dual<T>(0));
-      partials[i] = probability(form, censored, at.d, at.swindow, moving).value.tangent;
+      // Nested duals of Wide numbers would treble the CUDA build, and the stack of a Hessian's kernel.
+      if constexpr (kIsDual<T> && kIsWide<T>) {
+        partials[i] = T(kNaN, kNaN);
+      } else {
+        const auto seeded = [&](const T& t, int position) { return Dual<T>(t, T(double(position == i))); };
+        const Times<Dual<T>> at{seeded(d, 0), seeded(pwindow, 1), seeded(swindow, 2),
+                                seeded(L, 3), seeded(D, 4),       seeded(growth_rate, 5)};
+        const auto censored = censor(Delay::law(Dual<T>(code, T(0)), Dual<T>(x, T(0))...), at);
+        const auto moving =
+            form < kMass ? Mass<Dual<T>, Parameters>::zero() : censored.kept(at.D > Dual<T>(0));
+        partials[i] = probability(form, censored, at.d, at.swindow, moving).value.tangent;
+      }
     }
     const auto censored = censor(Delay::law(code, x...), Times<T>{d, pwindow, swindow, L, D, growth_rate});
     const auto result = probability(form, censored, d, swindow, kept);

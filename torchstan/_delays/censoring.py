@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 from torch.nn.functional import logsigmoid
 
 from .._engine import Argument
+from .._engine.arguments import placed
 from .._engine.tails import CDF, LOG_CDF, LOG_MASS
 from ..functional.delays import LARGEST_GROWTH
 from .quadrature import find_rule, finite_peak
@@ -125,7 +126,7 @@ class _Pieces:
 def by_quadrature(form: int, times: tuple[Argument, ...], delay: Distribution) -> Tensor:
     """As ``functional.delays.censored``, with L at least 0."""
     device = parameter_like(delay).device
-    d, w, s, L, D, rate = (torch.as_tensor(x, dtype=torch.float64, device=device) for x in times)
+    d, w, s, L, D, rate = (placed(x, torch.float64, device) for x in times)
     is_valid = (w >= 0) & (s >= 0) & (L >= 0) & (L < D) & ((rate * w).abs() <= LARGEST_GROWTH)
     w, rate, L, D = (
         torch.where(is_valid, x, harmless) for x, harmless in ((w, 1), (rate, 0), (L, 0), (D, 1))

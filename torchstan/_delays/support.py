@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import Distribution, MixtureSameFamily, TransformedDistribution
 
 from .._engine import Argument
+from .._engine.arguments import placed
 
 
 def parameter_like(delay: Distribution) -> Tensor:
@@ -28,7 +29,7 @@ def bounds_of(delay: Distribution, like: Tensor) -> tuple[Tensor, Tensor]:
         return torch.atleast_1d(lower).amin(-1), torch.atleast_1d(upper).amax(-1)
 
     def wide(bound: Argument) -> Tensor:
-        return torch.as_tensor(bound, dtype=torch.float64, device=like.device)
+        return placed(bound, torch.float64, like.device)
 
     # A plain TransformedDistribution declares its last transform's whole range, as for a shifted gamma.
     if (

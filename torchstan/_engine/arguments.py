@@ -64,6 +64,15 @@ def as_tensors(arguments: Iterable[Argument]) -> list[Tensor]:
     ]
 
 
+def placed(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A number or a CPU scalar reaches a GPU as a kernel's argument, since a copy would wait for it."""
+    if not isinstance(x, Tensor):
+        x = torch.full((), x * 1.0, dtype=torch.float64, device=device)
+    elif x.device != device:
+        x = x * torch.ones((), dtype=torch.float64, device=device)
+    return x.to(dtype)
+
+
 def unexpanded(tensor: Tensor, own_dims: int) -> Tensor:
     """Undoes ``expand`` along all but the last few dimensions."""
     steps = tensor.stride()[: tensor.ndim - own_dims]

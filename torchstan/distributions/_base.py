@@ -12,7 +12,7 @@ from torch.distributions import Distribution
 from torch.distributions.constraints import Constraint
 
 from .._engine import Kernel
-from .._engine.arguments import broadcast_shape, check_type, device_of, promoted_dtype, shape_of
+from .._engine.arguments import broadcast_shape, check_type, device_of, placed, promoted_dtype, shape_of
 from .._engine.modes import is_unobserved
 from . import _validation
 
@@ -38,15 +38,6 @@ def one_of(**choices: Any) -> dict[str, Any]:
 def where_above(bound: float, x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
     """A moment that is infinite up to a bound. The formula never sees such an x: it would spoil gradients."""
     return torch.where(x <= bound, math.inf, formula(torch.where(x <= bound, bound + 1, x)))
-
-
-def _placed(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A number or a CPU scalar reaches a GPU as a kernel's argument, since a copy would wait for it."""
-    if not isinstance(x, Tensor):
-        x = torch.full((), x * 1.0, dtype=torch.float64, device=device)
-    elif x.device != device:
-        x = x * torch.ones((), dtype=torch.float64, device=device)
-    return x.to(dtype)
 
 
 class KernelDistribution(Distribution):
@@ -162,7 +153,7 @@ class KernelDistribution(Distribution):
         if self._validate_args and not is_compiling():
             self._validate_sample(value)
         if self._is_expanded:
-            value = value if isinstance(value, Tensor) else _placed(value, **self._options())
+            value = value if isinstance(value, Tensor) else placed(value, **self._options())
             return value.expand(self._shape_with(value))
         return value
 
@@ -181,7 +172,7 @@ class KernelDistribution(Distribution):
 
     def _tensor(self, name: str) -> Tensor:
         value = self._given[name]
-        return value if isinstance(value, Tensor) else _placed(value, **self._options())
+        return value if isinstance(value, Tensor) else placed(value, **self._options())
 
     def _broadcast(self, name: str) -> Tensor:
         value = self._tensor(name)
@@ -190,7 +181,7 @@ class KernelDistribution(Distribution):
 
     def _double(self, name: str) -> Tensor:
         """A parameter for the moments and samplers, whose intermediate values can leave float32's range."""
-        return _placed(self._given[name], torch.float64, self._device())
+        return placed(self._given[name], torch.float64, self._device())
 
     def _doubles(self) -> list[Tensor]:
         return [self._double(name) for name in self._given]

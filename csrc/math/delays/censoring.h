@@ -148,8 +148,10 @@ class Censored {
   }
 
   TS_INLINE Sum complement(const Sum& part) const {
-    const Sum whole = law().whole();
-    return whole.plus_multiple(-share(part.log_scale - whole.log_scale), part);
+    return compiled_once<T>([&]() -> Sum {
+      const Sum whole = law().whole();
+      return whole.plus_multiple(-share(part.log_scale - whole.log_scale), part);
+    });
   }
 
   // A piece of no width still counts where the width has a derivative.

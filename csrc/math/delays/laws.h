@@ -27,7 +27,9 @@ template <class T>
 struct Origin {
   T time, shift;
 
-  TS_INLINE T position(const T& t) const { return log_ratio(t, time) - shift; }
+  TS_INLINE T position(const T& t) const {
+    return compiled_once<T>([&]() -> T { return log_ratio(t, time) - shift; });
+  }
 };
 
 template <class Point, class T>
@@ -74,8 +76,10 @@ struct LogNormal {
   TS_INLINE void move_reference(const T& u) { reference.z = u * inverse; }
 
   TS_INLINE Move<Point, T> move(const Point& from, const T& u) const {
-    const T y = u * inverse;
-    return {{from.z + y, from.x + y}, y * fma(y, T(-0.5), -from.z)};
+    return compiled_once<T>([&]() -> Move<Point, T> {
+      const T y = u * inverse;
+      return {{from.z + y, from.x + y}, y * fma(y, T(-0.5), -from.z)};
+    });
   }
 
   TS_INLINE Values statistics(const Point& at) const { return {at.x, at.x * at.x}; }
@@ -124,11 +128,13 @@ struct GeneralizedGamma {
 
   // The rise k y - z (e^y - 1) is regrouped, since near the mode of a large k its terms cancel.
   TS_INLINE Move<Point, T> move(const Point& from, const T& u) const {
-    const T y = power * u;
-    const Powers<T> e = powers(y);
-    const T step = from.z * e.minus_one;
-    return {{from.z * e.value, from.surplus + step, from.x + y, from.g + step},
-            -fma(from.surplus, e.minus_one, k * e.minus_linear)};
+    return compiled_once<T>([&]() -> Move<Point, T> {
+      const T y = power * u;
+      const Powers<T> e = powers(y);
+      const T step = from.z * e.minus_one;
+      return {{from.z * e.value, from.surplus + step, from.x + y, from.g + step},
+              -fma(from.surplus, e.minus_one, k * e.minus_linear)};
+    });
   }
 
   TS_INLINE Values statistics(const Point& at) const { return {at.x, at.g, at.g * at.x}; }
@@ -142,9 +148,11 @@ struct GeneralizedGamma {
 
   // Gamma(k) e^k / (k^k power), and the mean of x is psi(k) - log k.
   TS_INLINE Mass<T, kStatistics> whole() const {
-    const Factorial<T> shape(k);
-    const T mean = log_ratio(shape.shifted, k, T(kShift<T>)) - digamma1p_shortfall(shape) - T(1) / k;
-    return Mass<T, kStatistics>{-poisson_log_mass(k, k), T(1), {mean, T(0), T(1)}} * (T(1) / (k * power));
+    return compiled_once<T>([&]() -> Mass<T, kStatistics> {
+      const Factorial<T> shape(k);
+      const T mean = log_ratio(shape.shifted, k, T(kShift<T>)) - digamma1p_shortfall(shape) - T(1) / k;
+      return Mass<T, kStatistics>{-poisson_log_mass(k, k), T(1), {mean, T(0), T(1)}} * (T(1) / (k * power));
+    });
   }
 
   // In power, log(scale) and k.

@@ -6,13 +6,6 @@
 #include "math/delays/powers.h"
 #include "math/log_ratio.h"
 
-// A function that is compiled once, with all but the other stages in straight code.
-#if defined(TS_COLD_BUILD) || defined(__CUDACC__)
-#define TS_STAGE TS_OUTLINE
-#else
-#define TS_STAGE TS_OUTLINE __attribute__((flatten))
-#endif
-
 namespace ts::delays {
 
 template <class T>
@@ -86,13 +79,17 @@ struct Mass {
   }
 
   TS_INLINE Mass operator*(const T& factor) const {
-    return {log_scale, sum * factor, Moments::of([&](int i) { return moments[i] * factor; })};
+    return compiled_once<T>([&]() -> Mass {
+      return {log_scale, sum * factor, Moments::of([&](int i) { return moments[i] * factor; })};
+    });
   }
 
   // For two on the same scale.
   TS_INLINE Mass plus_multiple(const T& factor, const Mass& other) const {
-    return {log_scale, fma(factor, other.sum, sum),
-            Moments::of([&](int i) { return fma(factor, other.moments[i], moments[i]); })};
+    return compiled_once<T>([&]() -> Mass {
+      return {log_scale, fma(factor, other.sum, sum),
+              Moments::of([&](int i) { return fma(factor, other.moments[i], moments[i]); })};
+    });
   }
 
   TS_INLINE friend Mass select(const MaskOf<T>& mask, const Mass& a, const Mass& b) {
@@ -101,9 +98,11 @@ struct Mass {
   }
 
   TS_INLINE friend Mass operator+(const Mass& a, const Mass& b) {
-    const auto a_leads = a.log_scale >= b.log_scale;
-    const Mass top = select(a_leads, a, b), other = select(a_leads, b, a);
-    return top.plus_multiple(select(other.is_empty(), T(0), share(other.log_scale - top.log_scale)), other);
+    return compiled_once<T>([&]() -> Mass {
+      const auto a_leads = a.log_scale >= b.log_scale;
+      const Mass top = select(a_leads, a, b), other = select(a_leads, b, a);
+      return top.plus_multiple(select(other.is_empty(), T(0), share(other.log_scale - top.log_scale)), other);
+    });
   }
 };
 

@@ -35,11 +35,13 @@ struct Piece {
 
   // The integral against a weight with this value and this slope in y at the anchor.
   TS_INLINE Mass<T, Statistics> weighed(const T& value, const T& slope) const {
-    const Mass<T, Statistics> together = (level * value).plus_multiple(slope, ramp);
-    const auto is_apart = ramp.log_scale < level.log_scale || ramp.log_scale > level.log_scale;
-    if (!any(is_apart)) return together;
-    const auto only_ramp = value == T(0) && ramp.log_scale < level.log_scale - T(200);
-    return select(is_apart, select(only_ramp, ramp * slope, level * value + ramp * slope), together);
+    return compiled_once<T>([&]() -> Mass<T, Statistics> {
+      const Mass<T, Statistics> together = (level * value).plus_multiple(slope, ramp);
+      const auto is_apart = ramp.log_scale < level.log_scale || ramp.log_scale > level.log_scale;
+      if (!any(is_apart)) return together;
+      const auto only_ramp = value == T(0) && ramp.log_scale < level.log_scale - T(200);
+      return select(is_apart, select(only_ramp, ramp * slope, level * value + ramp * slope), together);
+    });
   }
 };
 

@@ -2,8 +2,8 @@
 // of its time here.
 #pragma once
 
+#include "math/delays/stage.h"
 #include "math/elementary.h"
-#include "math/wide.h"
 
 namespace ts::delays {
 
@@ -34,8 +34,10 @@ TS_INLINE Powers<T> powers(const T& x) {
     const auto slope = at.value * x.tangent;
     return {{at.value, slope}, {at.minus_one, slope}, {at.minus_linear, at.minus_one * x.tangent}};
   } else if constexpr (kIsWide<T> || kIsSingle<T>) {
-    const Exponential<T> e(x);
-    return {e.value(), e.minus_one(), e.minus_linear()};
+    return compiled_once<T>([&]() -> Powers<T> {
+      const Exponential<T> e(x);
+      return {e.value(), e.minus_one(), e.minus_linear()};
+    });
   } else {
     // x = n log 2 + r. The shift rounds n, and leaves its biased exponent in the lowest bits.
     constexpr double kShifter = 0x1.8p52 + 1023;

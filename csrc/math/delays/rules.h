@@ -79,6 +79,6 @@ class Rule {
 // A node is one long chain of dependent steps, so a SIMD unit needs several in flight. Other number types
 // only grow in code.
 template <class T>
-constexpr int kNodesInFlight = std::is_class_v<T> && !kIsDual<T> && !kIsWide<T> ? 4 : 1;
+constexpr int kNodesInFlight = std::is_class_v<T> && kIsHot<T> ? 4 : 1;
 
 }  // namespace ts::delays
