@@ -21,8 +21,9 @@ TS_INLINE MaskOf<T> is_within(const T& x) {
   return x >= T(1 / bound) && x <= T(bound);
 }
 
-// A parameterisation has is_valid, and is_ordinary for times up to `latest`. It builds the law, and turns the
-// law's partials into its own. Each takes the op's first argument first.
+// A parameterisation has is_valid and is_ordinary, and log_z(t), the log of the log density's fall by the
+// time t where that can overflow. It builds the law, and turns the law's partials into its own. Each takes
+// the op's first argument first.
 struct LogNormalDelay {
   static constexpr const char *kName = "censored_lognormal", *kDaysName = "censored_lognormal_days";
 
@@ -31,8 +32,13 @@ struct LogNormalDelay {
   }
 
   template <class T>
-  TS_INLINE static auto is_ordinary(T, T, T mu, T sigma) {
+  TS_INLINE static auto is_ordinary(T mu, T sigma) {
     return magnitude(mu) <= T(0x1p40) && is_within<40>(sigma);
+  }
+
+  template <class T>
+  TS_INLINE static T log_z(T, T, T, T) {
+    return T(0);
   }
 
   template <class T>
@@ -57,11 +63,15 @@ struct GeneralizedGammaDelay {
     return is_positive(power) && is_positive(scale) && is_positive(k);
   }
 
-  // Up to z = e^200, a piece's integral of about 1 / z^2 is far from underflow.
   template <class T>
-  TS_INLINE static auto is_ordinary(T code, T latest, T power, T scale, T k) {
-    const T log_z = power * log_ratio(latest, select(code < T(kByRate), scale, T(1) / scale));
-    return is_within<40>(power) && is_within<400>(scale) && is_within<60>(k) && log_z < T(200);
+  TS_INLINE static auto is_ordinary(T power, T scale, T k) {
+    return is_within<40>(power) && is_within<400>(scale) && is_within<60>(k);
+  }
+
+  template <class T>
+  TS_INLINE static T log_z(T code, T t, T power, T scale, T) {
+    return compiled_once<T>(
+        [&] { return power * log_ratio(t, select(code < T(kByRate), scale, T(1) / scale)); });
   }
 
   template <class T>
@@ -132,16 +142,32 @@ struct CensoredOp<Delay, Parameters, std::integer_sequence<int, I...>>
                      abs(growth_rate * pwindow) <= kLargestGrowth && Delay::is_valid(x...));
   }
 
+  // A bound or a width, made infinite if it ends where the density is less than nothing to any ordinary
+  // element.
+  template <class T>
+  TS_INLINE static T unbounded(T code, T bound, T end, Each<T, I>... x) {
+    if constexpr (!kIsWide<T>) {
+      const auto is_finite = end > T(0) && end < T(kInfinity);
+      if (any(is_finite))
+        return select(is_finite && Delay::log_z(code, end, x...) > T(200), T(kInfinity), bound);
+    }
+    return bound;
+  }
+
+  // Up to z = e^199, a piece's integral of about 1 / z^2 is far from underflow.
   template <class T>
   TS_INLINE static auto ordinary(T code, T d, T pwindow, T swindow, T L, T D, T growth_rate,
                                  Each<T, I>... x) {
     const auto is_time = [](const T& t) { return is_within<60>(t) || t == T(0); };
     const auto is_bound = [&](const T& t) { return is_time(t) || t == T(kInfinity); };
     const auto finite = [](const T& t) { return select(t < T(kInfinity), t, T(0)); };
-    const T latest = larger(larger(magnitude(d) + finite(swindow), T(0x1p-60)), larger(L, finite(D)));
+    const T width = finite(unbounded(code, swindow, d + swindow - pwindow, x...));
+    const T last = finite(unbounded(code, D, D - pwindow, x...));
+    const T latest = larger(larger(magnitude(d) + width, T(0x1p-60)), larger(L, last));
     return is_time(magnitude(d)) && is_time(pwindow) && is_bound(swindow) && (is_time(L) || L < T(0)) &&
            is_bound(D) && L < D && D > T(0) && magnitude(growth_rate) < T(0x1p60) &&
-           magnitude(growth_rate * pwindow) < T(50) && Delay::is_ordinary(code, latest, x...);
+           magnitude(growth_rate * pwindow) < T(50) && Delay::is_ordinary(x...) &&
+           Delay::log_z(code, latest, x...) < T(199);
   }
 
   // The mass that truncation keeps.
@@ -154,6 +180,7 @@ struct CensoredOp<Delay, Parameters, std::integer_sequence<int, I...>>
       auto lanes = T(0) == T(0);
       if constexpr (!kIsWide<T>) lanes = ordinary(code, T(0), pwindow, T(0), L, D, growth_rate, x...);
       if (!any(lanes) || form_of(code) < kMass) return Mass<T, Parameters>::zero();
+      D = unbounded(code, D, D - pwindow, x...);
       return censor(Delay::law(code, x...), Times<T>{T(0), pwindow, T(0), L, D, growth_rate}).kept(lanes);
     }
   }
@@ -162,6 +189,8 @@ struct CensoredOp<Delay, Parameters, std::integer_sequence<int, I...>>
   TS_INLINE static T eval(T code, T d, T pwindow, T swindow, T L, T D, T growth_rate, Each<T, I>... x,
                           const Mass<T, Parameters>& kept, Partials<T, kTimes + Parameters>& partials) {
     const Form form = form_of(code);
+    D = unbounded(code, D, D - pwindow, x...),
+    swindow = unbounded(code, swindow, d + swindow - pwindow, x...);
     TS_KEEP_LOOP
     for (int i = 0; i < kTimes; ++i) {
       if (!partials.wants(i)) continue;
@@ -188,7 +217,8 @@ struct CensoredOp<Delay, Parameters, std::integer_sequence<int, I...>>
   template <class T, class Emit>
   TS_STAGE static void days(const Array<T, kFirstParameter + Parameters>& x, int64_t first, int64_t end,
                             const Emit& emit) {
-    const Times<T> at{x[1], x[2], x[3], x[4], x[5], x[6]};
+    const Times<T> at{x[1], x[2], x[3], x[4], unbounded(x[0], x[5], x[5] - x[2], x[kFirstParameter + I]...),
+                      x[6]};
     const auto censored = censor(Delay::law(x[0], x[kFirstParameter + I]...), at);
     const auto kept = censored.kept(at.D > T(0));
     const bool wants_log = form_of(x[0]) == kLogMass;
