@@ -88,7 +88,7 @@ def test_wide_numbers_lack_only_the_second_derivatives_between_times(dist, point
         "lpmf", dist, point, free_positions(point), torch.float64, backend_device
     )
     assert max(value, gradient) <= 256
-    assert hessian == inf
+    assert hessian == inf  # NaN, as docs/delays.md says, and never a wrong number
 
 
 @pytest.mark.parametrize("shape", [20, 100, 400])
