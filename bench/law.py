@@ -91,8 +91,6 @@ class Law:
         ours, theirs = _TAILS[suffix]
         with_scipy = (suffix == "cdf" and self.scipy_cdf) or _method(self.scipy, theirs)
         problem = self._problem(case, f"{self.name}_{suffix}", ours, with_scipy=with_scipy)
-        if case.shapes == "extreme":  # Stan's series can run for many minutes there
-            problem.with_stan = None
         if self.greatest:  # where there is nothing to sum
             problem.data[0].clamp_(max=self.greatest(*problem.arguments[1:]) - 1)
         return problem

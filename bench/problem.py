@@ -170,6 +170,8 @@ class Entry:
     def problem(self, case: Case) -> Problem:
         torch.manual_seed(0)
         problem = self.build(case)
+        if case.shapes == "extreme":  # Stan's series then run for minutes, and counts overflow its integers
+            problem.with_stan = None
         if case.memory == "strided":
             return problem.map(lambda x: torch.stack([x, x], -1)[..., 0])
         return problem

@@ -90,7 +90,7 @@ def _incomplete(function: Callable[..., Tensor], theirs: str) -> Entry:
             problem.with_torch = _named(torch.special, theirs, torch.log if is_log else None)
         if is_gamma and case.task != "hessian" and case.shapes == "everyday":
             problem.with_jax = _named(JAX_SPECIAL, theirs, (lambda p: JNP.log(p)) if is_log else None)
-        if name == "gamma_p" and case.shapes == "everyday":
+        if name == "gamma_p":
             problem.with_stan = Stan("special.cpp", name)
         return problem
 
