@@ -83,10 +83,10 @@ def check_function(name, seed, dtype, device):
     function, domains = FUNCTIONS[name]
     numbers = numbers_for(name, seed, dtype)
     domain = pick(numbers, domains)
-    is_quick = not re.fullmatch(
-        "beta.*cdf|primary.*", name
-    )  # those take a millisecond at the ends of the range
-    batch = LARGE_BATCHES[numbers.below(3)] if is_quick and numbers.below(5) == 0 else batch_for(numbers)
+    batch = batch_for(numbers)
+    # Numbers at the ends of the range are slow, and for some functions take a millisecond each.
+    if numbers.below(5) == 0 and not re.fullmatch("beta.*cdf|primary.*", name):
+        batch, numbers.wildness = LARGE_BATCHES[numbers.below(3)], 0.02
     arguments = domain.draw(numbers, batch, chance=0.1)
     valid, invalid, beyond = domain.judge(arguments, dtype)
     batch = valid.shape
