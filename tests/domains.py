@@ -268,8 +268,8 @@ def windows_fit(dtype, pwindow, L, D, growth_rate, **_):
     return (L < D) & ((growth_rate * pwindow).abs() <= 500)
 
 
-def shapes_are_in_range(dtype, shape=1.0, k=1.0, **_):
-    return (torch.as_tensor(shape) > 1e-300) & (k > 1e-300)
+def shapes_are_in_range(dtype, shape=1.0, k=1.0, mu=0.0, **_):
+    return (torch.as_tensor(shape) > 1e-300) & (k > 1e-300) & (abs(mu) < 1e30)
 
 
 def for_each_delay(kinds, regroup, **fixed):
