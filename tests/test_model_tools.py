@@ -179,7 +179,7 @@ def test_two_shards_give_the_result_of_one_process(tmp_path, monkeypatch):
     (tmp_path / "fit.py").write_text(SHARDED)
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, ROOT / "examples"])),
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT / "examples", *sys.path])),
         "GLOO_SOCKET_IFNAME": "lo",
     }
     launch = [

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.functional import logsigmoid
 
-from .._engine import Argument
+from .._engine import Argument, modes
 from .._engine.arguments import placed
 from .._engine.tails import CDF, LOG_CDF, LOG_MASS
 from ..functional.delays import LARGEST_GROWTH
@@ -122,7 +122,7 @@ class _Pieces:
         return torch.where(error > eps ** (1 / 3) * (1 + log_mass.abs()), math.nan, log_mass)
 
 
-@torch.compiler.disable
+@modes.outside_compiled_graphs
 def by_quadrature(form: int, times: tuple[Argument, ...], delay: Distribution) -> Tensor:
     """As ``functional.delays.censored``, with L at least 0."""
     device = parameter_like(delay).device

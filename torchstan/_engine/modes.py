@@ -15,6 +15,8 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 
 is_tracing: Callable[[], bool] = torch._C._is_tracing
 keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+# torch.compiler.disable, but that imports the compiler at once, which takes as long as importing torch.
+outside_compiled_graphs = torch._compile._disable_dynamo
 
 
 def is_transformed() -> bool:

@@ -147,7 +147,7 @@ class PrimaryCensored(Count):
         times = (d, *self._given.values())
         if law := _kernel_law(self.delay):
             return censored(form, times, *law)
-        return by_quadrature(form, times, self.delay).to(self._dtype_with(d))  # type: ignore[no-any-return]
+        return by_quadrature(form, times, self.delay).to(self._dtype_with(d))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._probability(LOG_MASS, self._outcome(value))
