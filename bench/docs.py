@@ -100,6 +100,8 @@ _ALONG_AXES = [
     Case(size=10**6, precision="float32", shapes="extreme"),
 ]
 _SMALL, _VALUE = Case(size=100, precision="float32"), Case(task="value")
+_DELAYS = ("lognormal", "gamma", "weibull")
+_DAYS = [f"primarycensored_pmf_vectorized {dist}" for dist in _DELAYS]
 _SLOWEST = [
     ("tanh", _SMALL),
     *_each(
@@ -155,6 +157,24 @@ TABLES: dict[str, Callable[[float], None]] = {
             _VALUE,
         ),
         ["function", "class", "torch", "JAX", "SciPy", "Stan"],
+    ),
+    "Delays": functools.partial(
+        _rows,
+        [
+            *_each(_DAYS, Case(size=500 * 41)),
+            *_each(_DAYS, Case(size=10**6)),
+            (_DAYS[0], Case(size=41)),
+            *_each(
+                [
+                    f"primarycensored_{name}"
+                    for dist in _DELAYS
+                    for name in (f"lpmf {dist}", f"lpmf {dist}, truncated", f"lcdf {dist}")
+                ],
+                Case(),
+            ),
+            *_both(["gengamma_lpdf"], 1e6),
+        ],
+        ["function", "class", "torch", "JAX", "Stan"],
     ),
     "Samplers": functools.partial(
         _rows,
