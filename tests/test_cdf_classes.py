@@ -183,3 +183,24 @@ def test_student_quantile_has_two_derivatives_and_batches():
     assert torch.autograd.gradcheck(quantile, leaves, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(quantile, leaves, fast_mode=True)
     torch.testing.assert_close(torch.vmap(quantile)(*leaves[:2]), quantile(*leaves[:2]))
+
+
+@given(p=st.floats(1e-300, 1, exclude_max=True), log_nu=st.floats(-3, 20))
+def test_student_quantile_inverts_the_smaller_tail(p, log_nu, backend_device):
+    law = d.StudentT(doubles(10**log_nu).to(backend_device))
+    t, tail = law.icdf(doubles(p).to(backend_device)), math.log(min(p, 1 - p))
+    reached = law.log_survival(t.abs().clamp(max=torch.finfo(t.dtype).max)).item()
+    assert reached > tail if t.isinf() else reached == pytest.approx(tail, rel=1e-14, abs=0)
+    assert t.sign().item() == (p > 0.5) - (p < 0.5)
+
+
+@pytest.mark.parametrize("p", [1e-100, 1e-9, 0.3, 0.5 + 2**-20, 0.999])
+def test_slopes_of_the_cauchy_quantile(p, backend_device):
+    leaf = doubles(p).to(backend_device).requires_grad_()
+    (first,) = torch.autograd.grad(d.StudentT(1.0).icdf(leaf), leaf, create_graph=True)
+    (second,) = torch.autograd.grad(first, leaf)
+    with mpmath.workdps(60):
+        slope = mpmath.pi / mpmath.sinpi(p) ** 2
+        curvature = -2 * mpmath.pi * slope * mpmath.cospi(p) / mpmath.sinpi(p)
+    assert first.item() == pytest.approx(float(slope), rel=1e-12)
+    assert second.item() == pytest.approx(float(curvature), rel=1e-12, abs=1e-13)

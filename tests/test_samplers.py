@@ -180,6 +180,17 @@ def test_multivariate_student_t_has_the_right_radius(device):
     assert_follows((draws @ matrix.inverse() * draws).sum(-1) / 2, stats.f(2, 3).cdf)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("df", [0.1, 4.0, math.inf])
+def test_multivariate_student_t_along_any_direction(df, dtype, device):
+    """Its rows are of very different scales, and a projection on a unit vector has Student's law."""
+    scale = double([1e-30, 1, 1e-3, 1, 1], device)
+    law = distributions.MultivariateStudentT(df, (0 * scale).to(dtype), scale.diag().to(dtype))
+    draws = law.sample((DRAWS,)) / scale
+    for direction in double([[1, 0, 0, 0, 0], [0.6, 0, 0, 0, 0.8], [0, 0.5, -0.5, 0.5, 0.5]], device):
+        assert_follows(draws.clamp(-1e300, 1e300) @ direction, stats.t(df).cdf)
+
+
 @pytest.mark.parametrize("is_multivariate", [False, True])
 def test_reparameterised_gradients_of_a_moment(is_multivariate, device):
     """E x^2 = loc^2 + scale^2 df / (df - 2)."""

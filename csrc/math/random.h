@@ -26,6 +26,12 @@ class Random {
   // A stream for a loop. How long other lanes keep that going then changes no later draw.
   TS_INLINE Random fork() { return Random(Bits<T>::number(next())); }
 
+  // The same stream, a whole number of uniform draws further on.
+  TS_INLINE Random after(const T& draws) const {
+    const Words count = Bits<T>::of(draws + T(0x1p52)) - Bits<T>::of(T(0x1p52));
+    return Random(Bits<T>::number(state_ + count * Words(kStep)));
+  }
+
   // Strictly between 0 and 1.
   TS_INLINE T uniform() { return Bits<T>::number((next() >> 12) | Bits<T>::of(T(1))) - T(1 - 0x1p-53); }
 
@@ -46,8 +52,10 @@ class Random {
   }
 
  private:
+  static constexpr uint64_t kStep = 0x9e3779b97f4a7c15;
+
   TS_INLINE Words next() {
-    Words z = state_ = state_ + Words(0x9e3779b97f4a7c15);
+    Words z = state_ = state_ + Words(kStep);
     z = (z ^ (z >> 30)) * Words(0xbf58476d1ce4e5b9);
     z = (z ^ (z >> 27)) * Words(0x94d049bb133111eb);
     return z ^ (z >> 31);

@@ -4,7 +4,7 @@
 #include "core/tail_op.h"
 #include "math/incomplete_beta.h"
 #include "math/neg_binomial.h"
-#include "math/student_t.h"
+#include "math/student_quantile.h"
 #include "ops/neg_binomial.h"
 
 namespace ts::incomplete {
@@ -239,6 +239,70 @@ struct StudentT : TailOp<StudentT, 0, 4> {
   }
 };
 
+// The inverse of that cdf. Its partials are the implicit function's.
+struct StudentQuantile : Op<0, 4> {
+  static constexpr const char* kName = "student_t_quantile";
+  static constexpr bool kIsIterative = true;
+
+  TS_INLINE static Domain domain(double p, double nu, double mu, double sigma) {
+    return domain_of(p >= 0 && p <= 1 && StudentT::is_valid(0, nu, mu, sigma));
+  }
+
+  // The standard quantile is then below 2^67.
+  template <class T>
+  TS_INLINE static auto ordinary(T p, T nu, T mu, T sigma) {
+    const T q = smaller(p, T(1) - p);
+    return is_moderate(q) && q + q > exp(T(-45) * nu) && StudentT::is_ordinary(mu, nu, mu, sigma);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T p, T nu, T mu, T sigma, Partials<T, 4>& d) {
+    const T side = select(p < T(0.5), T(-1), T(1)), q = select(p < T(0.5), p, T(1) - p);
+    const T s = beyond(q, nu), value = fma(side * sigma, s, mu);
+    d[2] = T(1);
+    if constexpr (kIsWide<T>) {
+      if (magnitude(value) > T(0x1.fffffffffffffp1023)) return side * T(kInfinity);
+    }
+    if (d.wants(0) || d.wants(1)) {
+      const Array<T, 2> slopes = slopes_of(s, q, nu);
+      d[0] = -sigma * slopes[0], d[1] = side * sigma * slopes[1];
+    }
+    d[3] = side * s;
+    return value;
+  }
+
+ private:
+  template <class T>
+  TS_OUTLINE static T beyond(const T& q, const T& nu) {
+    const auto survival_at = [&](const T& s) {
+      const Tail<T, 4> tail = StudentT::tail<0>(s, nu, T(0), T(1));
+      return Survival<T>{tail.log, tail.partials[2]};
+    };
+    const T start = student_quantile_bound(q, nu);
+    if constexpr (kIsWide<T>) {  // no scale brings 2^3000 back into a double's range
+      if (q == T(0) || !(start < T(0x1p1000) * T(0x1p1000) * T(0x1p1000))) return T(kInfinity);
+    }
+    return student_quantile(q, nu, start, survival_at);
+  }
+
+  template <class T>
+  TS_INLINE static Dual<T> beyond(const Dual<T>& q, const Dual<T>& nu) {
+    const T s = beyond(q.value, nu.value);
+    if constexpr (kIsWide<T>) {
+      if (s == T(kInfinity)) return kInfinity;
+    }
+    const Array<T, 2> slopes = slopes_of(s, q.value, nu.value);
+    return {s, fma(slopes[0], q.tangent, slopes[1] * nu.tangent)};
+  }
+
+  // Of s, in q and nu.
+  template <class T>
+  TS_OUTLINE static Array<T, 2> slopes_of(const T& s, const T& q, const T& nu) {
+    const Tail<T, 4> tail = StudentT::tail<1>(s, nu, T(0), T(1));
+    return {{T(-1) / (tail.partials[2] * q), tail.partials[1] / tail.partials[2]}};
+  }
+};
+
 // P(X > n) = n! alpha! / (n + alpha)!
 struct YuleSimon : TailOp<YuleSimon, 1, 1> {
   static constexpr const char* kName = "yule_simon_tails";
@@ -268,6 +332,7 @@ struct YuleSimon : TailOp<YuleSimon, 1, 1> {
   }
 };
 
-using Family = OpList<Gamma, Beta, NegBinomial, NegBinomial2, NegBinomial2Scaled, StudentT, YuleSimon>;
+using Family =
+    OpList<Gamma, Beta, NegBinomial, NegBinomial2, NegBinomial2Scaled, StudentT, StudentQuantile, YuleSimon>;
 
 }  // namespace ts::incomplete

@@ -11,12 +11,13 @@ TS_INLINE auto is_shape(T x) {
   return x > T(0) && x < T(kInfinity);
 }
 
-// A law of counts has is_valid(...), a mask, and draw(random, ...). Its draws need no Wide numbers.
+// A law whose draws have no derivatives and need no Wide numbers. It has is_valid(...), a mask, and
+// draw(random, ...).
 template <class Law, int Parameters, class = std::make_integer_sequence<int, Parameters>>
-struct CountSampler;
+struct PlainSampler;
 
 template <class Law, int Parameters, int... I>
-struct CountSampler<Law, Parameters, std::integer_sequence<int, I...>> : Op<1 + Parameters, 0> {
+struct PlainSampler<Law, Parameters, std::integer_sequence<int, I...>> : Op<1 + Parameters, 0> {
   static constexpr bool kIsIterative = true;
 
   template <class T, int>
@@ -39,7 +40,7 @@ struct CountSampler<Law, Parameters, std::integer_sequence<int, I...>> : Op<1 + 
   }
 };
 
-struct NegBinomial2Log : CountSampler<NegBinomial2Log, 2> {
+struct NegBinomial2Log : PlainSampler<NegBinomial2Log, 2> {
   static constexpr const char* kName = "neg_binomial_2_log_rng";
 
   template <class T>
@@ -54,7 +55,7 @@ struct NegBinomial2Log : CountSampler<NegBinomial2Log, 2> {
   }
 };
 
-struct BetaBinomial : CountSampler<BetaBinomial, 3> {
+struct BetaBinomial : PlainSampler<BetaBinomial, 3> {
   static constexpr const char* kName = "beta_binomial_rng";
 
   template <class T>
@@ -70,7 +71,7 @@ struct BetaBinomial : CountSampler<BetaBinomial, 3> {
   }
 };
 
-struct BetaNegBinomial : CountSampler<BetaNegBinomial, 3> {
+struct BetaNegBinomial : PlainSampler<BetaNegBinomial, 3> {
   static constexpr const char* kName = "beta_neg_binomial_rng";
 
   template <class T>
@@ -87,7 +88,7 @@ struct BetaNegBinomial : CountSampler<BetaNegBinomial, 3> {
 };
 
 // Geometric on 1, 2, ... with the chance e^-w, where w is exponential with the rate alpha.
-struct YuleSimon : CountSampler<YuleSimon, 1> {
+struct YuleSimon : PlainSampler<YuleSimon, 1> {
   static constexpr const char* kName = "yule_simon_rng";
 
   template <class T>
@@ -135,29 +136,68 @@ struct StudentT : Op<1, 3> {
   }
 };
 
-// mu + direction / sqrt(G / h), where G is Gamma(h) with h = nu / 2 and comes as its logarithm.
-struct MultiStudentT : Op<0, 4> {
-  static constexpr const char* kName = "multi_student_t_from_draws";
-  static constexpr bool kIsIterative = true;  // the logarithm needs double
+// A multivariate t variate is mu + L z / sqrt(G / h), where z is normal and G is Gamma(h) with h = nu / 2.
+// Its three steps follow, and all that a row draws here comes from one key.
 
-  TS_INLINE static Domain domain(double log_gamma, double direction, double nu, double mu) {
-    return domain_of(!is_nan(log_gamma) && !is_nan(direction) && nu > 0 && abs(mu) < kInfinity);
+// The coordinate of z at a position from 1 on.
+struct NormalCoordinate : PlainSampler<NormalCoordinate, 1> {
+  static constexpr const char* kName = "normal_coordinate_rng";
+
+  template <class T>
+  TS_INLINE static auto is_valid(T position) {
+    return position >= T(1) && position < T(0x1p50);
   }
 
   template <class T>
-  TS_INLINE static auto ordinary(T log_gamma, T direction, T nu, T mu) {
-    return magnitude(log_gamma) < T(400) && magnitude(direction) < T(0x1p300) &&
-           is_moderate_or_infinite(nu) && magnitude(mu) < T(kInfinity);
+  TS_INLINE static T draw(Random<T> random, T position) {
+    return random.after(position + position).normal();
+  }
+};
+
+// (h / G)^(1/4), which overflows only long after any variate does. G = B e^(-exponential / h) for a B that is
+// Gamma(h + 1).
+struct RootOfStretch : Op<1, 2> {
+  static constexpr const char* kName = "student_t_stretch_rng";
+  static constexpr bool kIsIterative = true;  // a key needs double
+
+  TS_INLINE static Domain domain(double, double boosted, double nu) {
+    return domain_of(is_positive(boosted) && nu > 0);
   }
 
   template <class T>
-  TS_INLINE static T eval(T log_gamma, T direction, T nu, T mu, Partials<T, 4>& d) {
+  TS_INLINE static auto ordinary(T, T boosted, T nu) {
+    return is_moderate(boosted) && nu >= T(0.125) && is_moderate_or_infinite(nu);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T key, T boosted, T nu, Partials<T, 2>& d) {
     const auto is_normal = nu == T(kInfinity);
-    const T stretch = select(is_normal, T(1), sqrt(T(0.5) * nu) * exp(T(-0.5) * log_gamma));
-    const T offset = direction * stretch;
-    d[0] = select(is_normal, T(0), T(-0.5) * offset), d[1] = stretch, d[3] = T(1);
-    if (d.wants(2)) d[2] = select(is_normal, T(0), T(0.5) * offset / nu);
-    return mu + offset;
+    const T h = T(0.5) * nu, fall = draw_polar(key).exponential / h;
+    const T root = exp(T(0.25) * (log_ratio(h, boosted) + fall));
+    d[0] = select(is_normal, T(0), T(-0.25) * root / boosted);
+    d[1] = select(is_normal, T(0), T(0.25) * root * (T(1) - fall) / nu);
+    return select(is_normal, T(1), root);
+  }
+};
+
+// Takes L z in a unit for each coordinate, which keeps that product from overflowing.
+struct MultiStudentT : Op<1, 3> {
+  static constexpr const char* kName = "multi_student_t_from_draws";
+
+  TS_INLINE static Domain domain(double unit, double direction, double root, double mu) {
+    return domain_of(is_positive(unit) && !is_nan(direction) && root >= 0 && abs(mu) < kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T unit, T direction, T root, T mu) {
+    return is_moderate(unit) && magnitude(direction) < T(0x1p30) && is_moderate(root) &&
+           magnitude(mu) < T(kInfinity);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T unit, T direction, T root, T mu, Partials<T, 3>& d) {
+    d[0] = unit * root * root, d[1] = T(2) * (unit * root) * direction, d[2] = T(1);
+    return fma(d[0], direction, mu);
   }
 };
 
@@ -188,7 +228,7 @@ struct PartialCorrelation : Op<1, 1> {
   }
 };
 
-using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon, StudentT, MultiStudentT,
-                      PartialCorrelation>;
+using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon, StudentT, NormalCoordinate,
+                      RootOfStretch, MultiStudentT, PartialCorrelation>;
 
 }  // namespace ts::samplers

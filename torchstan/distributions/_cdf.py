@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn.functional import logsigmoid
 
-from .. import functional
 from .._engine import Argument
 from .._engine.arguments import broadcast_shape, promoted_dtype
 from .._engine.masking import can_look_at
@@ -22,9 +21,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _LARGEST = sys.float_info.max
-# Each is enough for any double: to square 4 past the largest, to halve 10 bits of exponent and 53 of
-# mantissa, and for Newton's method from the bound in `student_quantile`.
-_SQUARINGS, _HALVINGS, _NEWTON_STEPS = 11, 66, 12
+# Each is enough for any double: to square 4 past the largest, and to halve 10 bits of exponent and 53 of
+# mantissa.
+_SQUARINGS, _HALVINGS = 11, 66
 
 
 class Univariate(KernelDistribution):
@@ -151,43 +150,3 @@ def with_extra_zeros(form: int, value: Tensor, gate_logits: Tensor, tail: Callab
     mixed = torch.where(gap > 0, gate - logsigmoid(gap), plain - logsigmoid(-gap)) + logsigmoid(-gate)
     from_survival = torch.where(is_likely, -survival, 0).log1p()
     return torch.where(has_gate, torch.where(is_likely, from_survival, mixed), plain)
-
-
-def _student_excess(s: Tensor, nu: Tensor, log_tail: Tensor) -> tuple[Tensor, Tensor]:
-    """How far log P(X > s) is above its target, and log(P(X > s) / density)."""
-    log_survival = functional.student_t_lccdf(s, nu, 0.0, 1.0)
-    return log_survival - log_tail, log_survival - functional.student_t_lpdf(s, nu, 0.0, 1.0)
-
-
-def student_quantile(p: Tensor, nu: Tensor) -> Tensor:
-    """The quantile of the standard t, in float64, with first and second derivatives in both arguments."""
-    is_lower = p < 0.5
-    tail = torch.where(is_lower, p, 1 - p)
-    with torch.no_grad():
-        # Two upper bounds on s: 2 P(X > s) <= (1 + s^2 / nu)^(-nu / 2), and P(0 < X < s) >= s density(s).
-        target, freedom = tail.detach(), nu.detach()
-        fall = -2 * (2 * target).log()
-        power = fall / freedom
-        s = torch.where(
-            power > 0, (-freedom * (-power).expm1()).sqrt() * (power / 2).exp(), fall.abs().sqrt()
-        )
-        s = s.clamp(max=_LARGEST)
-        s = torch.fmin(s, (0.5 - target) / functional.student_t_lpdf(s, freedom, 0.0, 1.0).exp())
-        # The log tail is concave in log s, so Newton's method there never passes the root.
-        is_infinite = functional.student_t_lccdf(s, freedom, 0.0, 1.0) > target.log()
-        is_infinite = (is_infinite & (s == _LARGEST)) | (target == 0)
-        for _ in range(_NEWTON_STEPS):
-            excess, log_mills = _student_excess(s, freedom, target.log())
-            step = torch.where((s > 0) & (excess < 0), excess * (log_mills - s.log()).exp(), 0)
-            s = s * step.exp()
-            if can_look_at(step) and not (step < -1e-5).any():
-                break
-        s = torch.where(is_infinite, 0, s)
-    # One Newton step from the root has the exact inverse's first derivatives, and two have its second.
-    log_tail = torch.where(is_infinite, 0.5, tail).log()
-    for _ in range(2):
-        excess, log_mills = _student_excess(s, nu, log_tail)
-        root = (log_mills / 2).exp()  # the whole ratio can overflow before s does
-        s = s + excess * root * root
-    s = torch.where(is_infinite, math.inf, torch.where(tail == 0.5, s - s.detach(), s))
-    return torch.where(is_lower, -s, s)

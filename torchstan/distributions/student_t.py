@@ -9,19 +9,23 @@ from torch.distributions import constraints
 
 from .. import functional, special
 from .._engine import Argument, Kernel
-from .._engine.arguments import broadcast_shape, promoted_dtype, shape_of, working_dtype
+from .._engine.arguments import broadcast_shape, shape_of, working_dtype
+from .._engine.masking import safe_from_autocast
 from .._engine.modes import is_all_true
 from ..functional import cdfs
 from ..functional.student_t import log_density_at_centre
 from ._base import KernelDistribution, one_of, parameter, where_above
-from ._cdf import Univariate, student_quantile
-from ._gamma import draw_log_gamma
+from ._cdf import Univariate
+from ._gamma import draw_gamma
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
 
+_quantile = Kernel("student_t_quantile", "value", "df", "loc", "scale")
 _sampler = Kernel("student_t_rng", "key", "df", "loc", "scale")
-_from_draws = Kernel("multi_student_t_from_draws", "log gamma", "direction", "df", "loc")
+_normal_coordinate = Kernel("normal_coordinate_rng", "key", "position")
+_root_of_stretch = Kernel("student_t_stretch_rng", "key", "boosted gamma", "df")
+_from_draws = Kernel("multi_student_t_from_draws", "unit", "direction", "root", "loc")
 
 
 class _Student(KernelDistribution):
@@ -95,12 +99,7 @@ class StudentT(_Student, Univariate):
         return functional.student_t_lpdf(self._outcome(value), *self._given.values())
 
     def _quantile(self, p: Tensor) -> Tensor:
-        df, loc, scale = self._doubles()
-        standard = student_quantile(p.double(), df)
-        scale = torch.where(
-            standard.isinf(), scale.detach(), scale
-        )  # no gradient comes from an infinite quantile
-        return (loc + scale * standard).to(promoted_dtype([p, *self._given.values()], 0))
+        return _quantile(p, *self._given.values())
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._rounded(_sampler(self._keys(sample_shape), *self._doubles()))
@@ -162,18 +161,20 @@ class MultivariateStudentT(_Student):
         return lpdf(self._outcome(value), *self._given.values())
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """A normal vector over sqrt(G / h), where G is Gamma(h) with h = df / 2, and can underflow."""
-        shape, options = (*sample_shape, *self.batch_shape), self._options()
-        log_gamma = draw_log_gamma((self._freedom()[1] / 2).expand(shape))
-        normal = torch.randn(
-            *shape, *self.event_shape, dtype=working_dtype(options["dtype"]), device=options["device"]
-        )
-        normal, factor = normal.double(), self._factor()
+        """csrc/ops/samplers.h has the steps."""
+        dtype, device = self._options().values()
+        working, size = safe_from_autocast(working_dtype(dtype), device), self.event_shape[0]
+        keys, df = self._keys(sample_shape, (1,)), self._double("df").unsqueeze(-1)
+        boosted = draw_gamma((df.nan_to_num(posinf=1) / 2 + 1).expand(keys.shape))
+        root = _root_of_stretch(keys, boosted, df).to(working)
+        normal = _normal_coordinate(keys, torch.arange(1, size + 1, dtype=working, device=device))
+        factor = self._factor()
+        unit = factor.detach().abs().amax(-1)
+        factor = (factor / unit.unsqueeze(-1)).to(working)
         direction = (
             normal @ factor.mT if factor.ndim == 2 else torch.einsum("...ij,...j->...i", factor, normal)
         )
-        df, loc = self._double("df").unsqueeze(-1), self._double("loc")
-        return _from_draws(log_gamma.unsqueeze(-1), direction, df, loc).to(options["dtype"])
+        return _from_draws(unit, direction, root, self._tensor("loc")).to(dtype)
 
     def _factor(self) -> Tensor:
         if "scale_tril" in self._given:
