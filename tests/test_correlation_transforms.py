@@ -165,8 +165,8 @@ def hooked(value):
 
 @both_laws
 @pytest.mark.parametrize("asked", ["result", "view", "edge"])
-def test_one_call_gives_the_gradients_in_the_matrix_and_in_y(law, asked):
-    prior, y, eta = law(3, 2.5), starts(3).requires_grad_(), torch.tensor(2.5).double()
+def test_one_call_gives_the_gradients_in_the_matrix_and_in_y(law, asked, device):
+    prior, y, eta = law(3, 2.5), starts(3, device=device).requires_grad_(), torch.tensor(2.5).double()
     transform = biject_to(prior.support)
     value = transform(y)
     view = value[None]

@@ -12,9 +12,10 @@ itself, and the graph picks for each matrix between the record and the matrix.
 Like modes.py, this uses torch's private interface.
 """
 
+import gc
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -94,17 +95,32 @@ def _compare(fingerprints: Tensor, recorded: Tensor) -> Tensor | bool:
     return fingerprints == recorded
 
 
-def _requested_inputs() -> Iterator[Any]:
-    """The ``inputs`` of every backward pass under way, in any thread, since CUDA's runs in one of its own.
+def _requested_inputs() -> list[Any]:
+    """The ``inputs`` of the backward pass under way.
 
     The engine tells whether a node will run, but not whether its gradient is also to be returned.
     """
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
-            if frame.f_code is _RUN_BACKWARD:
-                yield from frame.f_locals["args"][3]  # after the gradients, retain_graph and create_graph
-            frame = frame.f_back
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not _RUN_BACKWARD:
+        frame = frame.f_back
+    return _inputs_of_waiting_threads() if frame is None else _inputs_in(frame)
+
+
+def _inputs_in(frame: FrameType) -> list[Any]:
+    return [*frame.f_locals["args"][3]]  # after the gradients, retain_graph and create_graph
+
+
+def _inputs_of_waiting_threads() -> list[Any]:
+    """A GPU's backward runs in a thread of its own, while its caller waits in the engine."""
+    # Before Python 3.12, a collection can let another thread free a frame in the middle of a look at it.
+    if collects := gc.isenabled():
+        gc.disable()
+    try:
+        frames = sys._current_frames().values()
+        return [x for frame in frames if frame.f_code is _RUN_BACKWARD for x in _inputs_in(frame)]
+    finally:
+        if collects:
+            gc.enable()
 
 
 class _Record:
@@ -115,14 +131,13 @@ class _Record:
         self.layout = value.shape, value.stride(), 0
         self.dtype, self.fingerprints = value.dtype, _fingerprints(value)
         self.tracer: Any = None
+        self.detached = x.detach(), logs.detach()  # now, since _drop_graph can run inside any mode
         self.root = weakref.ref(value, self._drop_graph)
 
     def _drop_graph(self, _: object) -> None:
         """A detached copy that outlives the result must not keep its graph alive."""
-        self.log_jacobian = None
-        with torch._C._DisableTorchDispatch():  # the collector may call this inside any mode
-            self.x, self.logs = _unobserved(lambda: (self.x.detach(), self.logs.detach()))
-        self.tracer = None
+        self.x, self.logs = self.detached
+        self.log_jacobian = self.tracer = None
 
     def locate(self, value: Tensor) -> Any:
         """The index of the value's matrices among the recorded ones, or None if they cannot be those."""
