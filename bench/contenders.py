@@ -38,7 +38,6 @@ def _with_torch(
     function = form if task == "value" else total
     if compiled:
         function(*arguments)  # any import happens outside the graph
-        torch.compiler.reset()
         function = torch.compile(function, fullgraph=True, dynamic=False)
     if task == "value":
         return functools.partial(function, *[x.detach() for x in arguments])

@@ -111,6 +111,7 @@ def extra_bytes(run: Run, device: torch.device) -> float:
 
 
 def with_torch(name: str, problem: Problem, device: torch.device) -> Result:
+    torch.compiler.reset()
     run = (OURS | PEERS)[name](problem, "gradient")
     assert run is not None
     return Result(float(run()), median_seconds(run, device), extra_bytes(run, device))

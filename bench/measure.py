@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.distributions import Distribution
 
 from .contenders import OURS, PEERS, Run
 from .problem import Case, Entry, Problem, Unavailable
 
 CORES = os.sched_getaffinity(0)
+_TURNS = 3
 _LOOPS = ("SciPy", "Stan")
 # On small input each of our routes is held against torch used the same way.
 _ALIKE = {"summed": "torch", "function": "torch", "class": "validating", "compiled": "torch.compile"}
@@ -108,7 +110,10 @@ def measure(entry: Entry, case: Case, names: Sequence[str], budget: float) -> Ro
         problem = entry.problem(replace(case, size=size))
         return problem, _our_total(problem, case)
 
+    if {"compiled", "torch.compile"} & {*names}:
+        torch.compiler.reset()
     row = Row(entry, case, prepare(case.size)[0].elements)
+    runs: dict[str, tuple[Run, float, bool]] = {}
     for name in names:
         problem, expected = prepare(min(case.size, entry.loop_size) if name in _LOOPS else case.size)
         try:
@@ -127,5 +132,11 @@ def measure(entry: Entry, case: Case, names: Sequence[str], budget: float) -> Ro
             if name in OURS:
                 raise SystemExit(f"{entry.name}, {case}: {name} gives {total} and not {expected}")
             row.disagreeing.add(name)
-        row.seconds[name] = best_seconds(run, budget) * row.elements / problem.elements
+        runs[name] = run, row.elements / problem.elements, Distribution._validate_args
+        row.seconds[name] = math.inf
+    # In turns, so that a slow spell of the machine falls on all alike.
+    for _ in range(_TURNS):
+        for name, (run, scale, validates) in runs.items():
+            Distribution.set_default_validate_args(validates)
+            row.seconds[name] = min(row.seconds[name], best_seconds(run, budget / _TURNS) * scale)
     return row
