@@ -140,3 +140,11 @@ def test_a_wrong_shape_is_named(position, wrong, message):
     arguments[position] = wrong
     with pytest.raises(ValueError, match=message):
         glm_lpmf(*arguments)
+
+
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean, lambda x: 0 * x.sum(), lambda x: x.sum(-1)[1]])
+def test_rows_that_all_get_the_same_weight(reduce, backend_device):
+    y, x, *parameters = GLM.sample((2, 600), backend_device)
+    leaves = [p.requires_grad_() for p in parameters]
+    ours, textbook = (torch.autograd.grad(reduce(f(y, x, *leaves)), leaves) for f in (glm_lpmf, GLM.textbook))
+    torch.testing.assert_close(ours, textbook)

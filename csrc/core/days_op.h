@@ -20,12 +20,14 @@ constexpr bool kHasDays = false;
 template <class Op>
 constexpr bool kHasDays<Op, std::void_t<decltype(Op::kDaysName)>> = true;
 
+template <int Count>
+constexpr const char* kScalars = &"sssssssssssss"[kMaxInputs - Count];
+
 template <class Op>
 struct Days : RowOp {
   static constexpr int kIn = Op::kInputs, kOut = 1 + Op::kParameters;
   static constexpr const char* kName = Op::kDaysName;
-  static constexpr const char *kInputs = &"ssssssssss"[kMaxInputs - kIn],
-                              *kOutputs = &"vvvvvvvvvv"[kMaxOutputs - kOut];
+  static constexpr const char *kInputs = kScalars<kIn>, *kOutputs = &"vvvvvvvvvv"[kMaxOutputs - kOut];
   static constexpr unsigned kRequired = 1;
 
   // One element of the batch.

@@ -11,7 +11,7 @@
 namespace ts {
 
 constexpr int kMaxRank = 25;  // after dimensions are merged; torch's own kernels stop there too
-constexpr int kMaxInputs = 10;
+constexpr int kMaxInputs = 13;
 constexpr int kMaxOutputs = 10;
 
 // An array laid over the job's shape. Strides count elements, and are 0 where it is broadcast.

@@ -6,17 +6,18 @@
 //   kInputs, kOutputs      a letter for each, from Part in job.h
 //   kRequired              a bit for each output that it always writes; by default, all
 //   kOptional              a bit for each input that Python may leave out, by passing a number
-//   kTerms, terms(x)       numbers that come from one entry of input 0 alone. This is where the
-//   transcendental
-//                          functions go: it is a template on T, and the CPU runs it on SIMD packs.
+//   kTerms, terms(x)       numbers that come from one entry of input 0 alone. The transcendental functions go
+//                          here: it is a template on T, and the CPU runs it on SIMD packs.
 //   row(m, i)              writes the outputs of row i, and returns its share of kSums sums
 //   finish(m, sums, memo)  writes the scalar outputs, and may write over the others
 //   Memo                   what a thread may keep from one matrix to the next
+//   kHasTangent            whether the CPU also runs it on dual numbers: see cpu/tangents.h
 //
 // `m` is the backend's view of one matrix:
 //
+//   Matrix::Number                   what it reads and the op works in: double, or its Dual
 //   m.size                           K
-//   m.scalar(k)                      input k, in double
+//   m.scalar(k)                      input k
 //   m.at(k, n), m.at(k, i, j)        an entry of input k
 //   m.has(k)                         false for an input that was left out
 //   m.terms(n)                       terms() of entry n of input 0
@@ -36,6 +37,7 @@ namespace ts {
 struct RowOp {
   static constexpr int kTerms = 0, kSums = 1;
   static constexpr unsigned kRequired = ~0u, kOptional = 0;
+  static constexpr bool kHasTangent = false;
   struct Memo {};
 
   template <class Matrix, class Sums, class Memo>
@@ -51,6 +53,17 @@ struct RowTraits {
   static constexpr int kOutputs = std::char_traits<char>::length(Op::kOutputs);
   static_assert(kInputs <= kMaxInputs && kOutputs <= kMaxOutputs);
 };
+
+// The sums of a whole matrix.
+template <class Op, class Matrix>
+TS_INLINE auto sum_rows(const Matrix& m) {
+  Array<typename Matrix::Number, Op::kSums> sums{};
+  for (int64_t i = 0; i < m.size; ++i) {
+    const auto share = Op::row(m, i);
+    for (int s = 0; s < Op::kSums; ++s) sums[s] += share[s];
+  }
+  return sums;
+}
 
 // A backend's entry for a row op. `Run` is how that backend calls it.
 template <class Run>
@@ -94,6 +107,7 @@ struct Batch {
 // The part of a view of one matrix that is the same on every backend.
 template <class Op, class Real>
 struct MatrixBase {
+  using Number = double;
   static constexpr int kIn = RowTraits<Op>::kInputs, kOut = RowTraits<Op>::kOutputs;
   const Operand* operands;
   Array<int64_t, kIn + kOut> offsets;

@@ -19,9 +19,9 @@ void run_job(const Job& job, const Kernels& kernels) {
 void run_row_job(const Job& job) {
   if (job.op == "distances") return job.single ? distances::run<float>(job) : distances::run<double>(job);
   const auto& kernels = find_op<RowKernels<RunMatrices>>(job.op);
-  share_out(job, job.elements(), [&](int64_t first, int64_t end) {
-    (job.single ? kernels.in_float : kernels.in_double)(job, first, end);
-  });
+  const RunMatrices run = job.single ? kernels.in_float : kernels.in_double;
+  if (!run) throw std::invalid_argument("the op works in float64 alone");
+  share_out(job, job.elements(), [&](int64_t first, int64_t end) { run(job, first, end); });
 }
 
 [[maybe_unused]] const bool has_square_ops = add_square_ops();
@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
   void run(const Job& job) const override {
     if (job.matrices) return run_row_job(job);
     const Kernels& kernels = find_op<Kernels>(job.op);
-    job.single ? run_job<float>(job, kernels) : run_job<double>(job, kernels);
+    job.single&& kernels.in_float ? run_job<float>(job, kernels) : run_job<double>(job, kernels);
   }
 };
 

@@ -4,6 +4,7 @@
 #include "cpu/count_terms.h"
 #include "cpu/days.h"
 #include "cpu/rows.h"
+#include "cpu/tangents.h"
 #include "cpu/tile_kernel.h"
 
 #include TS_FAMILY_HEADER
@@ -97,9 +98,14 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
 
 [[maybe_unused]] const bool added = for_each_op(TS_FAMILY::Family{}, [](auto op) {
   using Op = decltype(op);
-  if constexpr (kHasDays<Op>) add_row_op<Days<Op>, RunMatrices>(run_days<Op, float>, run_days<Op, double>);
+  if constexpr (kHasDays<Op>) {
+    add_row_op<Days<Op>, RunMatrices>(run_days<Days<Op>, Op, float>, run_days<Days<Op>, Op, double>);
+    add_row_op<DaysTangent<Op>, RunMatrices>(nullptr, run_days<DaysTangent<Op>, Op, double>);
+  }
   if constexpr (kIsRowOp<Op>) {
     add_row_op<Op, RunMatrices>(run_matrices<Op, float>, run_matrices<Op, double>);
+    if constexpr (Op::kHasTangent)
+      add_row_op<Tangent<Op>, RunMatrices>(nullptr, run_matrices<Tangent<Op>, double>);
   } else {
     Kernels& kernels = op_table<Kernels>()[Op::kName];
     kernels.signature = Op::kSignature;
@@ -107,7 +113,7 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     static_assert(kTerms <= kMaxTerms);
     kernels.terms = kTerms;
     kernels.quick_at_zero = Op::kQuickAtZero, kernels.has_count_terms = kHasCountTerms<Op>;
-    kernels.in_float = run_tile<Op, 1, float>;
+    if constexpr (!Op::kIsIterative) kernels.in_float = run_tile<Op, 1, float>;
     kernels.in_double[0] = run_tile<Op, 1, double>;
     if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;
   }

@@ -85,12 +85,7 @@ void run_matrices(const Job& job, int64_t first, int64_t end) {
     if constexpr (Op::kTerms > 0) {
       if (index == first || m.offsets[0] != last_offset) compute_terms<Op>(m.inputs[0], entries, m.columns);
     }
-    Array<double, Op::kSums> sums{};
-    for (int64_t i = 0; i < m.size; ++i) {
-      const Array<double, Op::kSums> share = Op::row(m, i);
-      for (int s = 0; s < Op::kSums; ++s) sums[s] += share[s];
-    }
-    Op::finish(m, sums, memo);
+    Op::finish(m, sum_rows<Op>(m), memo);
   }
 }
 

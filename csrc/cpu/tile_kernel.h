@@ -76,7 +76,7 @@ struct Kernels {
   Signature signature;
   bool quick_at_zero, has_count_terms;
   int terms;                        // how many numbers the shared terms of an element take
-  TileKernel<float> in_float;       // order 1
+  TileKernel<float> in_float;       // order 1, and null for an iterative op
   TileKernel<double> in_double[2];  // by order
   ElementKernel exceptional[2];
   void (*exceptional_days)(const Job&, int64_t index);  // of an op that runs along days

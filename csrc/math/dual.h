@@ -24,6 +24,9 @@ struct Dual {
   TS_INLINE friend Dual operator-(const Dual& a, const Dual& b) { return apply<Difference>(a, b); }
   TS_INLINE friend Dual operator*(const Dual& a, const Dual& b) { return apply<Product>(a, b); }
   TS_INLINE friend Dual operator/(const Dual& a, const Dual& b) { return apply<Quotient>(a, b); }
+  TS_INLINE void operator+=(const Dual& other) { *this = *this + other; }
+  TS_INLINE void operator-=(const Dual& other) { *this = *this - other; }
+  TS_INLINE void operator*=(const Dual& other) { *this = *this * other; }
   TS_INLINE friend Dual fma(const Dual& a, const Dual& b, const Dual& c) {
     return apply<MultiplyAdd>(a, b, c);
   }
@@ -101,5 +104,8 @@ template <class T>
 constexpr bool kIsDual = false;
 template <class T>
 constexpr bool kIsDual<Dual<T>> = true;
+
+TS_INLINE double value_of(double x) { return x; }
+TS_INLINE double value_of(const Dual<double>& x) { return x.value; }
 
 }  // namespace ts

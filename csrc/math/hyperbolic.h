@@ -1,6 +1,7 @@
 // tanh, sech and log cosh from one exponential, each with relative accuracy at any argument.
 #pragma once
 
+#include "math/dual.h"
 #include "math/log_ratio.h"
 
 namespace ts {
@@ -10,7 +11,6 @@ namespace ts {
 template <class T>
 class Hyperbolic {
  public:
-  // Unlike abs(), select() leaves a dual number at 0 with the derivative of one smooth branch.
   TS_INLINE explicit Hyperbolic(const T& x)
       : x_(x), size_(select(x < T(0), -x, x)), e_(exp(-size_)), sum_(fma(e_, e_, T(1))) {
     u_ = select(size_ < T(0.5), size_ * exprel(-size_), T(1) - e_);
@@ -40,6 +40,21 @@ class Hyperbolic {
   }
 
   T x_, size_, e_, sum_, u_;
+};
+
+// The derivatives are products of the same three. Those of the formulas above would cancel near 0.
+template <class T>
+class Hyperbolic<Dual<T>> {
+ public:
+  TS_INLINE explicit Hyperbolic(const Dual<T>& x) : at_(x.value), direction_(x.tangent) {}
+
+  TS_INLINE Dual<T> tanh() const { return {at_.tanh(), direction_ * at_.sech() * at_.sech()}; }
+  TS_INLINE Dual<T> sech() const { return {at_.sech(), -direction_ * at_.sech() * at_.tanh()}; }
+  TS_INLINE Dual<T> log_cosh() const { return {at_.log_cosh(), direction_ * at_.tanh()}; }
+
+ private:
+  Hyperbolic<T> at_;
+  T direction_;
 };
 
 }  // namespace ts

@@ -28,6 +28,7 @@ constexpr const char* by_order(const char* by_rows, const char* by_columns) {
 template <class Order>
 struct Constrain : RowOp {
   static constexpr const char* kName = by_order<Order>("factor_by_rows", "factor_by_columns");
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = "p", *kOutputs = "msv";
   static constexpr int kTerms = 3;
 
@@ -37,10 +38,11 @@ struct Constrain : RowOp {
     return {{h.tanh(), h.sech(), h.log_cosh()}};
   }
 
-  template <class Matrix>
-  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
     auto* const factor = m.output(0) + i * m.size;
-    double remaining = 1, log_diagonal = 0, log_jacobian = 0, power = Order::jacobian_power(m.size, i);
+    N remaining = 1, log_diagonal = 0, log_jacobian = 0;
+    double power = Order::jacobian_power(m.size, i);
     for (int64_t j = 0; j < i; ++j, --power) {
       const auto h = m.terms(Order::index(m.size, i, j));
       factor[j] = h[0] * remaining;
@@ -52,10 +54,11 @@ struct Constrain : RowOp {
     return {{log_jacobian}};
   }
 
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sum& log_jacobian, Memo&) {
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Array<N, 1>& log_jacobian, Memo&) {
     m.store(1, log_jacobian[0]);
-    if (is_nan(log_jacobian[0])) fill(m.output(0), m.size * m.size, kNaN), fill(m.output(2), m.size, kNaN);
+    if (is_nan(value_of(log_jacobian[0])))
+      fill(m.output(0), m.size * m.size, kNaN), fill(m.output(2), m.size, kNaN);
   }
 };
 
@@ -64,6 +67,7 @@ struct Constrain : RowOp {
 template <class Order>
 struct ConstrainReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("factor_by_rows_reverse", "factor_by_columns_reverse");
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = "pmsv", *kOutputs = "p";
   static constexpr unsigned kOptional = 0b1010;
   static constexpr int kTerms = 2;
@@ -75,15 +79,16 @@ struct ConstrainReverse : RowOp {
   }
 
   // The sum is NaN if any y is.
-  template <class Matrix>
-  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
     auto* const gradient = m.output(0);
-    const double in_jacobian = m.scalar(2), power = Order::jacobian_power(m.size, i);
-    double later = m.has(3) ? m.at(3, i) : 0, remaining = 1;
+    const double power = Order::jacobian_power(m.size, i);
+    const N in_jacobian = m.scalar(2);
+    N later = m.has(3) ? m.at(3, i) : 0, remaining = 1;
     if (!m.has(1)) {
       for (int64_t j = 0; j < i; ++j) {
         const int64_t n = Order::index(m.size, i, j);
-        const double tanh = m.terms(n)[0];
+        const N tanh = m.terms(n)[0];
         gradient[n] = -tanh * (later + in_jacobian * (power - double(j)));
         remaining += tanh;
       }
@@ -98,7 +103,7 @@ struct ConstrainReverse : RowOp {
     for (int64_t j = i - 1; j >= 0; --j) {
       const int64_t n = Order::index(m.size, i, j);
       const auto h = m.terms(n);
-      const double own = m.at(1, i, j) * gradient[n];
+      const N own = m.at(1, i, j) * gradient[n];
       gradient[n] = own * h[1] * h[1] - h[0] * (later + in_jacobian * (power - double(j)));
       later += own * h[0];
     }
@@ -106,26 +111,55 @@ struct ConstrainReverse : RowOp {
   }
 
   // A NaN matrix has a NaN gradient, unless it is masked out.
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
-    if (!is_nan(check[0])) return;
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Array<N, 1>& check, Memo&) {
+    if (!is_nan(value_of(check[0]))) return;
     bool masked = m.scalar(2) == 0;
     for (int64_t i = 0; i < m.size; ++i) {
-      masked = masked && !(m.has(3) && m.at(3, i) != 0);
+      masked = masked && (!m.has(3) || m.at(3, i) == 0);
       for (int64_t j = 0; m.has(1) && j < m.size; ++j) masked = masked && m.at(1, i, j) == 0;
     }
     fill(m.output(0), free_count(m), masked ? 0 : kNaN);
   }
 };
 
-// hypot(rest, entry), for rest > 0.
-TS_INLINE double extend_norm(double rest, double entry) {
-  const double square = rest * rest + entry * entry;
-  return square > 0x1p-900 && square < 0x1p900 ? ::sqrt(square) : ::hypot(rest, entry);
+// The norm of a growing vector, whose first entry is positive. No step waits for the last one's square root.
+template <class N>
+struct Norm {
+  N value;
+  double square;
+
+  TS_INLINE explicit Norm(const N& first) : value(first), square(value_of(first) * value_of(first)) {}
+
+  TS_INLINE void extend(const N& entry) {
+    const double x = value_of(entry), before = value_of(value);
+    square += x * x;
+    const double root = square > 0x1p-900 && square < 0x1p900 ? ::sqrt(square) : ::hypot(before, x);
+    if constexpr (kIsDual<N>) {
+      value = {root, before / root * value.tangent + x / root * entry.tangent};
+    } else {
+      value = root;
+    }
+  }
+};
+
+// asinh(entry / rest), given the norm of the two.
+TS_INLINE double asinh_of_ratio(double entry, double rest, double norm) {
+  const double size = ::fabs(entry), ratio = size / rest;
+  if (rest > 0x1p-400 && norm < 0x1p400)
+    return ::copysign(log_ratio(size + norm, rest, fma(size, size / (norm + rest), size)), entry);
+  return ::copysign(ratio < kInfinity ? ::asinh(ratio) : ::log(2 * size) - ::log(rest), entry);
+}
+
+TS_INLINE Dual<double> asinh_of_ratio(const Dual<double>& entry, const Dual<double>& rest,
+                                      const Dual<double>& norm) {
+  return {asinh_of_ratio(entry.value, rest.value, norm.value),
+          entry.tangent / norm.value - entry.value / norm.value * (rest.tangent / rest.value)};
 }
 
 // 0 for a row that a factor can have, else NaN.
-TS_INLINE Sum check_row(double diagonal, double norm) {
+template <class N>
+TS_INLINE Array<N, 1> check_row(const N& diagonal, const N& norm) {
   return {{diagonal > 0 && norm < kInfinity ? 0 : kNaN}};
 }
 
@@ -133,24 +167,23 @@ TS_INLINE Sum check_row(double diagonal, double norm) {
 template <class Order>
 struct Free : RowOp {
   static constexpr const char* kName = by_order<Order>("free_by_rows", "free_by_columns");
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = "m", *kOutputs = "p";
 
-  template <class Matrix>
-  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
-    double rest = m.at(0, i, i);
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
+    Norm<N> norm(m.at(0, i, i));
     for (int64_t j = i - 1; j >= 0; --j) {
-      const double entry = m.at(0, i, j), ratio = entry / rest;
-      m.output(0)[Order::index(m.size, i, j)] =
-          ::fabs(ratio) < kInfinity ? ::asinh(ratio)
-                                    : ::copysign(::log(2 * ::fabs(entry)) - ::log(rest), entry);
-      rest = extend_norm(rest, entry);
+      const N entry = m.at(0, i, j), rest = norm.value;
+      norm.extend(entry);
+      m.output(0)[Order::index(m.size, i, j)] = asinh_of_ratio(entry, rest, norm.value);
     }
-    return check_row(m.at(0, i, i), rest);
+    return check_row(m.at(0, i, i), norm.value);
   }
 
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
-    if (is_nan(check[0])) fill(m.output(0), free_count(m), kNaN);
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Array<N, 1>& check, Memo&) {
+    if (is_nan(value_of(check[0]))) fill(m.output(0), free_count(m), kNaN);
   }
 };
 
@@ -159,34 +192,36 @@ struct Free : RowOp {
 template <class Order>
 struct FreeReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("free_by_rows_reverse", "free_by_columns_reverse");
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = "mp", *kOutputs = "m";
   static constexpr unsigned kOptional = 0b10;
 
   template <class Matrix>
-  TS_INLINE static double incoming(const Matrix& m, int64_t n) {
+  TS_INLINE static typename Matrix::Number incoming(const Matrix& m, int64_t n) {
     return m.has(1) ? m.at(1, n) : 0;
   }
 
-  template <class Matrix>
-  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
     auto* const gradient = m.output(0) + i * m.size;  // holds h until the way back
-    double norm = m.at(0, i, i), earlier = 0;
-    gradient[i] = norm;
-    for (int64_t j = i - 1; j >= 0; --j) gradient[j] = norm = extend_norm(norm, m.at(0, i, j));
+    Norm<N> norm(m.at(0, i, i));
+    gradient[i] = norm.value;
+    for (int64_t j = i - 1; j >= 0; --j) norm.extend(m.at(0, i, j)), gradient[j] = norm.value;
+    N earlier = 0;
     for (int64_t j = 0; j < i; ++j) {
-      const double h = gradient[j], t = m.at(0, i, j) / h, shrink = gradient[j + 1] / h;
-      const double g = incoming(m, Order::index(m.size, i, j));
+      const N h = gradient[j], t = m.at(0, i, j) / h, shrink = gradient[j + 1] / h;
+      const N g = incoming(m, Order::index(m.size, i, j));
       gradient[j] = (g - t * earlier) / h;
       earlier = earlier * shrink * shrink + g * t;
     }
     gradient[i] = -earlier / gradient[i];
     fill(gradient + i + 1, m.size - i - 1, 0);
-    return check_row(m.at(0, i, i), norm);
+    return check_row(m.at(0, i, i), norm.value);
   }
 
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sum& check, Memo&) {
-    if (!is_nan(check[0])) return;
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Array<N, 1>& check, Memo&) {
+    if (!is_nan(value_of(check[0]))) return;
     bool masked = true;
     for (int64_t n = 0; n < free_count(m); ++n) masked = masked && incoming(m, n) == 0;
     fill(m.output(0), m.size * m.size, masked ? 0 : kNaN);

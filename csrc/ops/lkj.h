@@ -11,25 +11,45 @@ using correlation::fill;
 
 // The log of the density's constant, -sum of n lbeta(1/2, eta + (n - 1) / 2) over 0 < n < K, and its slope.
 // Each term keeps its digits at any eta, which the usual differences of lgammas do not.
-struct Normaliser {
-  double eta = kNaN, value = 0, slope = 0;
-
-  TS_INLINE void move_to(int64_t size, double to) {
-    if (to == eta) return;
-    eta = to;
-    is_moderate(eta) ? sum_in<double>(size) : sum_in<Wide>(size);
+class Normaliser {
+ public:
+  TS_INLINE Array<double, 2> at(int64_t size, double eta) {
+    if (eta != eta_) {
+      eta_ = eta;
+      if (is_moderate(eta)) {
+        sums_ = sum(size, eta);
+      } else {
+        const Array<Wide, 2> wide = sum(size, Wide(eta));
+        sums_ = {{double(wide[0]), double(wide[1])}};
+      }
+    }
+    return sums_;
   }
 
+  Array<Dual<double>, 2> at(int64_t size, const Dual<double>& eta) {
+    if (eta.value != eta_) {
+      const auto sums = sum(size, Dual<double>(is_moderate(eta.value) ? eta.value : kNaN, 1));
+      eta_ = eta.value, sums_ = {{sums[0].value, sums[1].value}}, curvature_ = sums[1].tangent;
+    }
+    return {{{sums_[0], sums_[1] * eta.tangent}, {sums_[1], curvature_ * eta.tangent}}};
+  }
+
+ private:
   template <class T>
-  TS_OUTLINE void sum_in(int64_t size) {
+  TS_OUTLINE static Array<T, 2> sum(int64_t size, T eta) {
     const Factorial<T> half(T(0.5));
-    value = slope = 0;
+    T value = T(0), slope = T(0);
     for (int64_t n = 1; n < size; ++n) {
       Partials<T, 2> d(0b10);
-      value -= double(n) * double(gamma_ratios::LogBeta::eval(half.x, T(eta + 0.5 * double(n - 1)), half, d));
-      slope -= double(n) * double(d[1]);
+      const T count = T(double(n));
+      value = value - count * gamma_ratios::LogBeta::eval(half.x, eta + T(0.5 * double(n - 1)), half, d);
+      slope = slope - count * d[1];
     }
+    return {{value, slope}};
   }
+
+  double eta_ = kNaN, curvature_ = 0;
+  Array<double, 2> sums_{};
 };
 
 // (x, eta) -> the density and its partials in x and eta. A row gives its share of the density without the
@@ -37,17 +57,19 @@ struct Normaliser {
 struct Density : RowOp {
   static constexpr int kSums = 2;
   static constexpr unsigned kRequired = 1;
-  using Sums = Array<double, 2>;
+  template <class N>
+  using Sums = Array<N, 2>;
   using Memo = Normaliser;
 
-  template <class Matrix>
-  TS_INLINE static void finish_with(const Matrix& m, const Sums& sums, Memo& normaliser, int64_t partials) {
-    const double eta = m.scalar(1), log_determinant = sums[1];
-    const Domain domain =
-        domain_of(is_positive(eta) && !is_nan(log_determinant), log_determinant > -kInfinity);
+  template <class Matrix, class N>
+  TS_INLINE static void finish_with(const Matrix& m, const Sums<N>& sums, Memo& normaliser,
+                                    int64_t partials) {
+    const N eta = m.scalar(1), log_determinant = sums[1];
+    const Domain domain = domain_of(is_positive(value_of(eta)) && !is_nan(value_of(log_determinant)),
+                                    log_determinant > -kInfinity);
     if (domain == Domain::kInside) {
-      normaliser.move_to(m.size, eta);
-      m.store(0, normaliser.value + sums[0]), m.store(2, normaliser.slope + log_determinant);
+      const Array<N, 2> constant = normaliser.at(m.size, eta);
+      m.store(0, constant[0] + sums[0]), m.store(2, constant[1] + log_determinant);
     } else {
       const double flat = domain == Domain::kInvalid ? kNaN : 0;
       m.store(0, flat - kInfinity), fill(m.output(1), partials, flat), m.store(2, flat);
@@ -60,6 +82,7 @@ template <class Order>
 struct Unconstrained : Density {
   static constexpr const char* kName =
       by_order<Order>("lkj_corr_cholesky_unconstrained_lpdf", "lkj_corr_unconstrained_lpdf");
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = "ps", *kOutputs = "sps";
   static constexpr int kTerms = 2;
 
@@ -69,47 +92,53 @@ struct Unconstrained : Density {
     return {{h.tanh(), h.log_cosh()}};
   }
 
-  template <class Matrix>
-  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Sums<N> row(const Matrix& m, int64_t i) {
     auto* const partial = m.output(1);
-    const double eta = m.scalar(1);
-    double weighted = 0, plain = 0, offset = 0.5 * double(m.size - 2);
+    const N eta = m.scalar(1);
+    N weighted = 0, plain = 0;
+    double offset = 0.5 * double(m.size - 2);
     for (int64_t j = 0; j < i; ++j, offset -= 0.5) {
       const int64_t n = Order::index(m.size, i, j);
       const auto h = m.terms(n);
-      const double shape = eta + offset;
+      const N shape = eta + offset;
       weighted += shape * h[1], plain += h[1];
       if (partial) partial[n] = -2 * (shape * h[0]);
     }
     return {{-2 * weighted, -2 * plain}};
   }
 
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Sums<N>& sums, Memo& normaliser) {
     finish_with(m, sums, normaliser, correlation::free_count(m));
   }
 };
 
-// The density of L or of L L', from L's diagonal or from its logs. As in Stan, the density
-// of L takes L(0, 0) to be 1.
+TS_INLINE double log_of_diagonal(double x) { return is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity; }
+TS_INLINE Dual<double> log_of_diagonal(const Dual<double>& x) {
+  return {log_of_diagonal(x.value), x.tangent / x.value};
+}
+
+// The density of L or of L L', from L's diagonal or from its logs. As in Stan, the density of L
+// takes L(0, 0) to be 1.
 template <class Order, bool FromLogs>
 struct OfDiagonal : Density {
   static constexpr const char* kName =
       FromLogs ? by_order<Order>("lkj_factor_from_logs", "lkj_matrix_from_logs") : "lkj_corr_cholesky_lpdf";
+  static constexpr bool kHasTangent = true;
   static constexpr const char *kInputs = FromLogs ? "vs" : "ds", *kOutputs = "svs";
 
-  template <class Matrix>
-  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
-    const double x = m.at(0, i);
-    const double log = FromLogs || is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity;
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Sums<N> row(const Matrix& m, int64_t i) {
+    const N x = m.at(0, i), log = FromLogs ? x : log_of_diagonal(x);
     const bool counts = i > 0 || std::is_same_v<Order, ByColumns>;
-    const double half_power = counts ? (m.scalar(1) + (0.5 * Order::density_power(m.size, i) - 1)) : 0;
+    const N half_power = counts ? (m.scalar(1) + (0.5 * Order::density_power(m.size, i) - 1)) : 0;
     if (m.wants(1)) m.output(1)[i] = 2 * (FromLogs ? half_power : half_power / x);
     return {{2 * (half_power * log), counts || !(log > -kInfinity) ? 2 * log : 0}};
   }
 
-  template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+  template <class Matrix, class N>
+  TS_INLINE static void finish(const Matrix& m, const Sums<N>& sums, Memo& normaliser) {
     finish_with(m, sums, normaliser, m.size);
   }
 };
@@ -121,7 +150,7 @@ struct OfMatrix : Density {
   static constexpr const char *kInputs = "msm", *kOutputs = "svs";
 
   template <class Matrix>
-  TS_INLINE static Sums row(const Matrix& m, int64_t i) {
+  TS_INLINE static Sums<double> row(const Matrix& m, int64_t i) {
     // Near the identity, which a large eta demands, the factor's diagonal is rounded to 1 and this gap is
     // not.
     double gap = m.at(0, i, i) - 1;
@@ -138,7 +167,7 @@ struct OfMatrix : Density {
   }
 
   template <class Matrix>
-  TS_INLINE static void finish(const Matrix& m, const Sums& sums, Memo& normaliser) {
+  TS_INLINE static void finish(const Matrix& m, const Sums<double>& sums, Memo& normaliser) {
     finish_with(m, sums, normaliser, m.size);
   }
 };

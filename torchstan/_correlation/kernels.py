@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _C
 from .._engine import Argument, Kernel
-from .._engine.arguments import broadcast_shape, shape_of, working_dtype
+from .._engine.arguments import broadcast_shape, placed, shape_of, working_dtype
+from .._engine.curvature import Tangents
+from .._engine.fused import Call
 from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, split_shape
 from . import formulas, squares
 from .formulas import BY_COLUMNS, BY_ROWS
@@ -25,6 +28,15 @@ class _ScalarConstrain(MatrixMap):
         arguments = [0.0 if given is None else given for given in (x, *gradients[:2])]
         return _C.evaluate(self.reverse_name, arguments, 0, dtype, False, None, False)[0]
 
+    def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
+        tanh, slope = _C.evaluate("tanh", (x,), 1, torch.float64, False, None, False)
+        return [slope.mul_(direction), tanh.mul_(direction).mul_(-2)]
+
+    def reverse_tangent(self, x: Tensor, size: int, direction: Tensor, *gradients: Any, **_: Any) -> Tensor:
+        in_value, in_jacobian = (0.0 if given is None else given for given in gradients)
+        tanh, slope = _C.evaluate("tanh", (x,), 1, torch.float64, False, None, False)
+        return tanh.mul_(in_value).add_(in_jacobian).mul_(slope).mul_(direction).mul_(-2)
+
 
 class _MatrixConstrain(MatrixMap):
     """y -> L L', with the other outputs of L's row op."""
@@ -40,6 +52,27 @@ class _MatrixConstrain(MatrixMap):
         in_factor = squares.correlations_of_factor_reverse(super().forward(x, size, dtype)[0], in_matrix)
         return super().reverse(x, size, dtype, in_factor, *others)
 
+    def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
+        change, *others = super().forward_tangents(x, size, direction)
+        return [
+            squares.correlations_of_factor_tangent(super().forward(x, size, torch.float64)[0], change),
+            *others,
+        ]
+
+    def reverse_tangent(self, x: Tensor, size: int, direction: Tensor, *gradients: Any, **_: Any) -> Tensor:
+        in_matrix, *others = gradients
+        if in_matrix is None:
+            return super().reverse_tangent(x, size, direction, None, *others)
+        # The gradient in L is linear in L.
+        in_factor, change = (
+            squares.correlations_of_factor_reverse(results[0], in_matrix)
+            for results in (
+                super().forward(x, size, torch.float64),
+                super().forward_tangents(x, size, direction),
+            )
+        )
+        return super().reverse_tangent(x, size, direction, in_factor, *others, in_first=change)
+
 
 class _MatrixFree(MatrixMap):
     """L L' -> y."""
@@ -50,6 +83,18 @@ class _MatrixFree(MatrixMap):
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
         factor = squares.cholesky(x)
         return squares.cholesky_reverse(factor, super().reverse(factor, size, torch.float64, *gradients))
+
+    def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
+        factor = squares.cholesky(x)
+        return super().forward_tangents(factor, size, squares.cholesky_tangent(factor, direction))
+
+    def reverse_tangent(self, x: Tensor, size: int, direction: Tensor, *gradients: Any, **_: Any) -> Tensor:
+        """The gradient G in the matrix is the symmetric one for which 2 G L has the lower half of L's."""
+        factor = squares.cholesky(x)
+        change = squares.cholesky_tangent(factor, direction)
+        in_matrix = squares.cholesky_reverse(factor, super().reverse(factor, size, torch.float64, *gradients))
+        moved = super().reverse_tangent(factor, size, change, *gradients)
+        return squares.cholesky_reverse(factor, moved.sub_(in_matrix @ change, alpha=2))
 
 
 class _MatrixLKJ(MatrixDensity):
@@ -67,6 +112,31 @@ class _MatrixLKJ(MatrixDensity):
         if wanted & 1:
             results[1] = squares.weighted_inverse(factor, results[1], working_dtype(dtype))
         return results
+
+    def tangents(self, arguments: Sequence[Any], call: Call) -> Tangents:
+        """The log determinant moves by the trace of A V, and the inverse A by -A V A."""
+        (matrix, eta), wide = arguments, torch.float64
+        size = self.split(matrix)[1]
+
+        def tangents(directions: Sequence[Any], _: bool) -> list[Tensor]:
+            direction, eta_direction = directions
+            factor, weight = squares.cholesky(matrix), placed(eta, wide, matrix.device) - 1
+            value, in_eta = _C.evaluate_matrices(self.name, (matrix, eta, factor), size, 0b100, wide, wide)
+            inverse = squares.weighted_inverse(factor, factor.new_ones(1), wide)
+            is_moved = isinstance(direction, Tensor)
+            left = inverse @ direction.double() if is_moved else torch.zeros_like(inverse)
+            trace = left.diagonal(0, -2, -1).sum(-1)
+            results = [weight * trace + in_eta * eta_direction + (value - value)]
+            if call.wanted & 1:
+                moved, eta_change = left @ inverse, placed(eta_direction, wide, matrix.device)
+                moved = (moved + moved.mT) * (weight[..., None, None] / -2)
+                results.append(moved.addcmul_(inverse, eta_change[..., None, None]))
+            if call.wanted & 2:
+                at_identity = matrix_lpdf_from_logs.tangents((factor.new_zeros(size), eta), call)
+                results.append(trace + at_identity((0.0, eta_direction), False)[-1])
+            return results
+
+        return tangents
 
 
 class _CovarianceLKJ(Kernel):

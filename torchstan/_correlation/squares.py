@@ -43,12 +43,26 @@ def correlations_of_factor_reverse(factor: Tensor, gradient: Tensor) -> Tensor:
     return _product(_run("mirror_product_reverse", factor.dtype, gradient), factor.nan_to_num(1.0))
 
 
+def correlations_of_factor_tangent(factor: Tensor, change: Tensor) -> Tensor:
+    return _run("mirror_product_reverse", factor.dtype, _product(change, factor.mT))
+
+
 def cholesky(matrix: Tensor) -> Tensor:
     """In float64, of the symmetric part. It is NaN where there is none."""
     if _is_ours(matrix):
         return _run("cholesky", torch.float64, matrix)
     factor, _, valid = factorise(matrix.double(), differentiable=False)
     return torch.where(valid[..., None, None], factor, math.nan)
+
+
+def cholesky_tangent(factor: Tensor, direction: Tensor) -> Tensor:
+    """L P, where P is the lower half of L^-1 V L^-T with half its diagonal."""
+    identity = identity_like(factor).expand_as(factor)
+    inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+    whitened = inverse @ direction.double() @ inverse.mT
+    half = torch.lerp(whitened, whitened.mT, 0.5).tril_()
+    half.diagonal(0, -2, -1).mul_(0.5)
+    return factor @ half
 
 
 def cholesky_reverse(factor: Tensor, gradient: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.autograd import Function
 
 from . import operators
 from .arguments import working_dtype
-from .derivatives import _weighted_sum, _with_signature
+from .derivatives import weighted_sum, with_signature
 from .kernel import Kernel, reduced
 
 
@@ -22,7 +22,7 @@ class ChainedKernel(Kernel):
         return reduced(_Chained.apply(self.name, working_dtype(dtype), *arguments), dtype, total)
 
 
-@_with_signature
+@with_signature
 class _Chained(Function):
     @staticmethod
     def forward(op: str, dtype: torch.dtype, x: Tensor) -> Any:
@@ -38,7 +38,7 @@ class _Chained(Function):
     def _times_slope(ctx: Any, change: Tensor) -> Any:
         kernel: Any = operators.KERNELS[ctx.op]
         slope = kernel.derivative.generally(ctx.saved_tensors, ctx.dtype, False)
-        return _weighted_sum(ctx.dtype, [(change, slope)])
+        return weighted_sum(ctx.dtype, [(change, slope)])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:

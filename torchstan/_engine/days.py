@@ -1,5 +1,6 @@
 """An elementwise op's run along the days 0, 1, 2, ..., as csrc/core/days_op.h describes it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from .. import _C
 from . import modes
 from .arguments import Argument, as_tensors, broadcast_shape, shape_of
+from .curvature import Tangents
 from .derivatives import batch_first
 from .fused import Call, chain_rule
 from .kernel import Kernel
@@ -57,6 +59,27 @@ class DaysKernel(Kernel):
         if results[0].dtype is not dtype:
             results[0] = results[0].to(dtype)
         return results
+
+    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents:
+        (form, days, *batch), first = arguments, self.first_parameter
+        op, outputs = f"{self.name}_tangent", 1 | call.wanted >> first << 1
+
+        def along(*directions: Argument) -> list[Tensor]:
+            given = form, 0, *batch, *directions
+            return _C.evaluate_matrices(op, given, shape_of(days)[0], outputs, torch.float64, torch.float64)
+
+        @functools.cache
+        def column(j: int) -> Tensor:
+            return torch.stack(along(*[float(i == j) for i in range(first, len(arguments))]))
+
+        def tangents(directions: Sequence[Any], _: bool) -> list[Tensor]:
+            if not modes.keeps_graph():
+                return along(*directions[first:])
+            # A Hessian by rows comes back here once for each.
+            moving = [(j, x) for j, x in enumerate(directions) if isinstance(x, Tensor)]
+            return [*functools.reduce(torch.add, [column(j) * _with_days(x) for j, x in moving])]
+
+        return tangents
 
     def backward(
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool

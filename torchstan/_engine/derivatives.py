@@ -11,6 +11,8 @@ from torch.autograd import Function
 from .. import _C
 from . import modes, operators
 
+Gradients = list[Tensor | None]
+
 _F = TypeVar("_F", bound=type[Function])
 _AT_ONCE = 6  # the weights and factors that the op weighted_sum takes
 
@@ -20,12 +22,33 @@ def masked_product(weight: Tensor, factor: Tensor) -> Tensor:
     return weight * torch.where((weight == 0) & ~factor.isfinite(), 0, factor)
 
 
+def gradients_of(
+    outputs: Sequence[Tensor | None],
+    incoming: Sequence[Tensor | None],
+    inputs: Sequence[Any],
+    needed: Sequence[bool],
+    create_graph: bool,
+) -> Gradients:
+    """``torch.autograd.grad``, with None for whatever is absent, unused or not needed."""
+    reached = [
+        (x, g)
+        for x, g in zip(outputs, incoming, strict=True)
+        if g is not None and x is not None and x.requires_grad
+    ]
+    if not reached:
+        return [None] * len(inputs)
+    wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
+    ends, weights = zip(*reached, strict=True)
+    gradients = iter(torch.autograd.grad(ends, wanted, weights, create_graph=create_graph, allow_unused=True))
+    return [next(gradients) if need else None for need in needed]
+
+
 def refuse_count_derivative(op: str, position: int) -> None:
     name = operators.KERNELS[op].names[position]
     raise NotImplementedError(f"{op} has no derivative in the count {name}; pass {name}.detach()")
 
 
-def _with_signature(function: _F) -> _F:
+def with_signature(function: _F) -> _F:
     # Function.apply would work it out again on every call.
     function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
     return function
@@ -40,7 +63,7 @@ def batch_first(dims: Sequence[int | None], tensors: Sequence[Tensor]) -> list[T
     ]
 
 
-def _weighted_sum(dtype: torch.dtype, pairs: Iterable[tuple[Tensor | None, Tensor | None]]) -> Any:
+def weighted_sum(dtype: torch.dtype, pairs: Iterable[tuple[Tensor | None, Tensor | None]]) -> Any:
     flat = [
         x for weight, factor in pairs if weight is not None and factor is not None for x in (weight, factor)
     ]
@@ -49,7 +72,7 @@ def _weighted_sum(dtype: torch.dtype, pairs: Iterable[tuple[Tensor | None, Tenso
     return (_WeightedSum.forward if modes.is_last_derivative() else _WeightedSum.apply)(dtype, *flat)
 
 
-@_with_signature
+@with_signature
 class _WeightedSum(Function):
     """w0 f0 + w1 f1 + ..., masked. Plain arithmetic inside a jvp would drop outer tangents."""
 
@@ -80,14 +103,14 @@ class _WeightedSum(Function):
     def backward(ctx: Any, gradient: Tensor | None) -> tuple[Any, ...]:
         flat = ctx.saved_tensors
         return None, *(
-            _weighted_sum(ctx.dtype, [_WeightedSum._product_rule(flat, i, gradient)]) if needed else None
+            weighted_sum(ctx.dtype, [_WeightedSum._product_rule(flat, i, gradient)]) if needed else None
             for i, needed in enumerate(ctx.needs_input_grad[1:])
         )
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
         flat = ctx.saved_tensors
-        return _weighted_sum(
+        return weighted_sum(
             ctx.dtype, (_WeightedSum._product_rule(flat, i, t) for i, t in enumerate(tangents))
         )
 
@@ -96,7 +119,7 @@ class _WeightedSum(Function):
         return _WeightedSum.apply(dtype, *batch_first(dims[1:], flat)), 0
 
 
-@_with_signature
+@with_signature
 class _Hessian(Function):
     @staticmethod
     def forward(op: str, dtype: torch.dtype, wanted: int, *arguments: Tensor) -> tuple[Tensor, ...]:
@@ -123,7 +146,7 @@ class _Hessian(Function):
         return _Hessian.apply(op, dtype, wanted, *batch_first(dims[3:], arguments)), 0
 
 
-@_with_signature
+@with_signature
 class ValueAlone(Function):
     """For ``vmap`` where nothing can ask for a derivative."""
 
@@ -147,8 +170,14 @@ def _bits(flags: Iterable[object]) -> int:
     return sum(1 << i for i, flag in enumerate(flags) if flag)
 
 
-def _positions(bits: int) -> list[int]:
+def positions(bits: int) -> list[int]:
     return [i for i in range(bits.bit_length()) if bits >> i & 1]
+
+
+def symmetric(among: Sequence[int], lower: Sequence[Tensor]) -> dict[tuple[int, int], Tensor]:
+    """A Hessian's entries by the arguments' positions, from its lower triangle."""
+    pairs = [(i, j) for i in among for j in among if j <= i]
+    return {pair: entry for (i, j), entry in zip(pairs, lower, strict=True) for pair in ((i, j), (j, i))}
 
 
 def likely_partials(op: str, arguments: Sequence[Tensor]) -> int:
@@ -158,7 +187,7 @@ def likely_partials(op: str, arguments: Sequence[Tensor]) -> int:
     return _bits(flags) << counts
 
 
-@_with_signature
+@with_signature
 class ValueAndPartials(Function):
     """The value and the ``wanted`` partials, all differentiable. The caller keeps the value alone.
 
@@ -179,31 +208,30 @@ class ValueAndPartials(Function):
 
     @staticmethod
     def _moving(ctx: Any, flags: Iterable[object]) -> list[int]:
-        moving = _positions(_bits(flags))
+        moving = positions(_bits(flags))
         if moving and moving[0] < operators.KERNELS[ctx.op].counts:
             refuse_count_derivative(ctx.op, moving[0])
         return moving
 
     @staticmethod
     def _partials(ctx: Any, saved: Sequence[Tensor], moving: Sequence[int]) -> dict[int, Tensor]:
-        partials = dict(zip(_positions(ctx.wanted), saved[ctx.arity :], strict=True))
+        partials = dict(zip(positions(ctx.wanted), saved[ctx.arity :], strict=True))
         if missing := sum(1 << i for i in moving if i not in partials):
             _, *others = ValueAndPartials.apply(ctx.op, ctx.dtype, missing, *saved[: ctx.arity])
-            partials.update(zip(_positions(missing), others, strict=True))
+            partials.update(zip(positions(missing), others, strict=True))
         return partials
 
     @staticmethod
     def _hessian(ctx: Any, saved: Sequence[Tensor], moving: Sequence[int]) -> dict[tuple[int, int], Tensor]:
         """Among the wanted and the moving arguments."""
-        among = sorted({*_positions(ctx.wanted), *moving})
+        among = sorted({*positions(ctx.wanted), *moving})
         request: Any = ctx.op, ctx.dtype, sum(1 << i for i in among), *saved[: ctx.arity]
         if not modes.is_last_derivative():
             lower = _Hessian.apply(*request)
         else:  # a Hessian by rows comes back here once for each
             lower = ctx.hessian or _Hessian.forward(*request)
             ctx.hessian = lower if modes.keeps_graph() else None
-        pairs = [(i, j) for i in among for j in among if j <= i]
-        return {pair: entry for (i, j), entry in zip(pairs, lower, strict=True) for pair in ((i, j), (j, i))}
+        return symmetric(among, lower)
 
     @staticmethod
     def backward(ctx: Any, in_value: Tensor | None, *in_partials: Tensor | None) -> tuple[Any, ...]:
@@ -215,8 +243,8 @@ class ValueAndPartials(Function):
         if any(gradient is not None for gradient in in_partials):
             hessian = ValueAndPartials._hessian(ctx, saved, moving)
             for j in moving:
-                terms[j] += zip(in_partials, [hessian[i, j] for i in _positions(ctx.wanted)], strict=True)
-        return None, None, None, *(_weighted_sum(ctx.dtype, terms.get(j, ())) for j in range(ctx.arity))
+                terms[j] += zip(in_partials, [hessian[i, j] for i in positions(ctx.wanted)], strict=True)
+        return None, None, None, *(weighted_sum(ctx.dtype, terms.get(j, ())) for j in range(ctx.arity))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Any, ...]:
@@ -225,8 +253,8 @@ class ValueAndPartials(Function):
         rows = [ValueAndPartials._partials(ctx, saved, moving)]
         if ctx.wanted:
             hessian = ValueAndPartials._hessian(ctx, saved, moving)
-            rows += [{j: hessian[i, j] for j in moving} for i in _positions(ctx.wanted)]
-        return tuple(_weighted_sum(ctx.dtype, [(tangents[j], row[j]) for j in moving]) for row in rows)
+            rows += [{j: hessian[i, j] for j in moving} for i in positions(ctx.wanted)]
+        return tuple(weighted_sum(ctx.dtype, [(tangents[j], row[j]) for j in moving]) for row in rows)
 
     @staticmethod
     def vmap(
@@ -234,4 +262,4 @@ class ValueAndPartials(Function):
     ) -> tuple[Any, int]:
         now = wanted | likely_partials(op, arguments)
         value, *partials = ValueAndPartials.apply(op, dtype, now, *batch_first(dims[3:], arguments))
-        return (value, *(x for i, x in zip(_positions(now), partials, strict=True) if wanted >> i & 1)), 0
+        return (value, *(x for i, x in zip(positions(now), partials, strict=True) if wanted >> i & 1)), 0

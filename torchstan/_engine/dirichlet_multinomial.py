@@ -58,6 +58,9 @@ class DirichletMultinomialKernel(Kernel):
             *chain_rule(gradient if call.total else gradient.unsqueeze(-1), partials, tensors[1:], direct),
         ]
 
+    def tangents(self, arguments: Sequence[Argument], call: Call) -> None:
+        """The Hessian's closed form would cancel at a dominant category."""
+
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """Each count is beta-binomial among the trials that the categories before it left."""
         # With the largest shape last, no partial sum of the gradient is much larger than the whole.

@@ -10,6 +10,7 @@ from torch.autograd import Function
 from .. import _C
 from . import mahalanobis, modes
 from .arguments import Argument, as_tensors, broadcast_shape
+from .derivatives import gradients_of
 from .masking import can_look_at, factorise, is_known_true, nan_where
 
 
@@ -83,13 +84,9 @@ def _by_formula(
         y, mu, factor = views = [x.view_as(x) for x in arguments]
         own_unit, squared, log_scale = mahalanobis.radial_terms(y, mu, factor, is_factor=True)
         squared = (squared * (own_unit / unit).square().nan_to_num(1.0, 1.0)).to(squared.dtype)
-        reached = [(x, g) for x, g in ((squared, in_squared), (log_scale, in_log_scale)) if x.requires_grad]
-        inputs = [x for x, need in zip(views, needed, strict=True) if need]
-        weights = [g if g.shape == x.shape else g.expand_as(x) for x, g in reached]
-        gradients = iter(
-            torch.autograd.grad([x for x, _ in reached], inputs, weights, create_graph=create_graph)
-        )
-    return [next(gradients) if need else None for need in needed]
+        outputs = squared, log_scale
+        weights = [g.expand_as(x) for x, g in zip(outputs, (in_squared, in_log_scale), strict=True)]
+        return gradients_of(outputs, weights, views, needed, create_graph)
 
 
 def _fake_evaluate(arguments: Sequence[Tensor], wants_difference: bool) -> list[Tensor]:

@@ -14,6 +14,7 @@ from torch.autograd import Function
 from .. import _C
 from . import modes, operators
 from .arguments import Argument, as_tensors
+from .curvature import differentiable_gradients
 from .derivatives import masked_product, refuse_count_derivative
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ class Fused(Function):
         if call.wanted & ((1 << kernel.counts) - 1):
             refuse_count_derivative(kernel.name, ctx.needs_input_grad.index(True) - 1)
         if torch.is_grad_enabled():
-            return None, *_differentiable_gradients(call, gradient, numbers, saved[:arity])
+            arguments = _with_numbers(saved[:arity], numbers)
+            return None, *differentiable_gradients(call, gradient, arguments, saved[arity:])
         direct = call.direct and not torch.compiler.is_compiling() and modes.is_plain((gradient,))
         if len(saved) == arity:
             return None, *_recomputed_gradients(call, gradient, numbers, saved, direct)
@@ -91,26 +93,17 @@ class Fused(Function):
 apply_fused = modes.bare_apply(Fused)
 
 
+def _with_numbers(tensors: Sequence[Tensor | None], numbers: dict[int, float]) -> list[Argument]:
+    return [numbers[i] if x is None else x for i, x in enumerate(tensors)]
+
+
 def _recomputed_gradients(
     call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None], direct: bool
 ) -> list[Tensor | None]:
-    kernel, arguments = call.kernel, [numbers[i] if x is None else x for i, x in enumerate(tensors)]
+    kernel, arguments = call.kernel, _with_numbers(tensors, numbers)
     if not direct:
         _, *partials = replace(call, direct=False).evaluate(as_tensors(arguments))
         return kernel.backward(call, gradient, tensors, partials, direct)
     reals = call.wanted >> kernel.counts
     gradients = iter(_C.recompute_gradients(kernel.name, arguments, reals, call.dtype, gradient))
     return [next(gradients) if call.wanted >> i & 1 else None for i in range(len(tensors))]
-
-
-def _differentiable_gradients(
-    call: Call, gradient: Tensor, numbers: dict[int, float], tensors: Sequence[Tensor | None]
-) -> list[Tensor | None]:
-    """For ``create_graph``: the saved partials are constants, so take the gradients by the general route."""
-    # Views keep the gradients apart where two arguments are one tensor, or one comes from another.
-    arguments = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
-    needed = [bool(call.wanted >> i & 1) for i in range(len(arguments))]
-    value = call.kernel.generally(arguments, call.dtype, call.total)
-    inputs = [x for x, need in zip(arguments, needed, strict=True) if need]
-    gradients = iter(torch.autograd.grad(value, inputs, gradient, create_graph=True))
-    return [next(gradients) if need else None for need in needed]

@@ -19,7 +19,13 @@ from .arguments import (
     shape_of,
     working_dtype,
 )
-from .derivatives import ValueAlone, ValueAndPartials, batch_first, likely_partials
+from .curvature import Tangents, elementwise_tangents
+from .derivatives import (
+    ValueAlone,
+    ValueAndPartials,
+    batch_first,
+    likely_partials,
+)
 from .fused import Call, apply_fused, chain_rule
 
 
@@ -145,3 +151,7 @@ class Kernel:
             chain_rule(gradient, partials, [x for i, x in enumerate(tensors) if wanted >> i & 1], direct)
         )
         return [next(gradients) if wanted >> i & 1 else None for i in range(len(tensors))]
+
+    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents | None:
+        """Of the results of ``evaluate``, or None if second derivatives must take the general route."""
+        return elementwise_tangents(arguments, call)

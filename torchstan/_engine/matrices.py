@@ -1,9 +1,10 @@
 """Row ops, whose element is a K x K matrix, as differentiable functions.
 
-Reverse mode runs the op's own kernels. Forward mode, higher derivatives and ``torch.func`` run a ``formula``:
-the same function, put together in float64 from elementwise kernels and torch's linear algebra.
+Reverse mode runs the op's own kernels, on the CPU up to second derivatives. All else runs a ``formula``: the
+same function, put together in float64 from elementwise kernels and torch's linear algebra.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,8 +17,11 @@ from torch.autograd import Function
 from .. import _C
 from . import modes
 from .arguments import Argument, broadcast_shape, check_type, result_dtype, shape_of, working_dtype
+from .curvature import Tangents, are_finite, with_curvature
+from .derivatives import Gradients, gradients_of
 from .fused import Call, chain_rule
 from .kernel import Kernel
+from .masking import can_look_at
 
 # The letters of Part in csrc/core/job.h.
 SCALAR, VECTOR, PACKED, MATRIX, DIAGONAL = "s", "v", "p", "m", "d"
@@ -95,6 +99,12 @@ class MatrixDensity(Kernel):
             (value,) = _C.evaluate("chain_rule", (1.0, value), 0, torch.float64, True, None, False)
         results[0] = value if value.dtype is dtype else value.to(dtype)
         return results
+
+    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents:
+        op, size = f"{self.name}_tangent", self.split(arguments[0])[1]
+        return lambda directions, _: _C.evaluate_matrices(
+            op, (*arguments, *directions), size, call.wanted << 1, torch.float64, torch.float64
+        )
 
     def allocate(
         self, arguments: Sequence[Tensor], wanted: int, dtype: torch.dtype, total: bool
@@ -193,6 +203,36 @@ class MatrixMap:
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
         return run(self.reverse_name, size, dtype, x, *gradients[: len(self.output_parts)])[0]
 
+    def pull_back_by_formula(
+        self, x: Tensor, *gradients: Tensor | None, dtype: torch.dtype, create_graph: bool = True
+    ) -> Gradients:
+        with torch.enable_grad():
+            return gradients_of(self.generally(x, dtype), gradients, [x], [True], create_graph)
+
+    def curvature(
+        self, tensors: Sequence[Any], directions: Sequence[Tensor], needed: Sequence[bool]
+    ) -> Gradients | None:
+        """The backward of ``pull_back``."""
+        (x, *gradients), (direction,) = tensors, directions
+        size = self.split(x)[1]
+        in_gradients: Any = (
+            self.forward_tangents(x, size, direction) if any(needed[1:]) else [None] * len(gradients)
+        )
+        every = self.reverse_tangent(x, size, direction, *gradients), *in_gradients
+        results = [result if need else None for result, need in zip(every, needed, strict=True)]
+        return results if are_finite(results) else None
+
+    def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
+        """The derivatives of ``forward`` along a direction of x, in float64."""
+        return run(f"{self.name}_tangent", size, torch.float64, x, direction)
+
+    def reverse_tangent(
+        self, x: Tensor, size: int, direction: Tensor, *gradients: Any, in_first: Tensor | None = None
+    ) -> Tensor:
+        """The same for ``reverse``. Its first gradient may move too."""
+        directions = direction, in_first, *[None] * (len(gradients) - 1)
+        return run(f"{self.reverse_name}_tangent", size, torch.float64, x, *gradients, *directions)[0]
+
 
 class _FusedMap(Function):
     """Saves the input alone: an output that the graph held could never drop what it remembers."""
@@ -208,11 +248,13 @@ class _FusedMap(Function):
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         (kernel, dtype, direct), (x,) = ctx.call, ctx.saved_tensors
         given = [gradient for gradient in gradients if gradient is not None]
-        if (create_graph := torch.is_grad_enabled()) or modes.is_transformed():
-            with torch.enable_grad():
-                outputs = kernel.generally(x, dtype)
-            reached = [output for output, g in zip(outputs, gradients, strict=True) if g is not None]
-            result = torch.autograd.grad(reached, x, given, create_graph=create_graph)[0] if given else None
+        formula = functools.partial(kernel.pull_back_by_formula, dtype=dtype)
+        if (create_graph := torch.is_grad_enabled()) and direct and can_look_at(x, *given):
+            with torch.no_grad():
+                result: Any = kernel.pull_back(x, *gradients)
+            (result,) = with_curvature([result], (x, *gradients), kernel.curvature, formula)
+        elif create_graph or modes.is_transformed():
+            (result,) = formula(x, *gradients, create_graph=create_graph)
         elif direct and not torch.compiler.is_compiling() and modes.is_plain(given):
             result = kernel.pull_back(x, *gradients)
         else:

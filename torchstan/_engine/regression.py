@@ -1,6 +1,7 @@
 """An elementwise op whose second argument is the linear predictor ``alpha + x @ beta``."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from .. import _C
 from . import modes
 from .arguments import Argument, broadcast_shape, shape_of, working_dtype
+from .curvature import Tangents
 from .derivatives import batch_first, masked_product
 from .fused import Call, chain_rule
 from .kernel import Kernel, reduced
@@ -73,7 +75,7 @@ class RegressionKernel(Kernel):
     def _unfused(self, *arguments: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
         y, x, alpha, beta, phi = arguments
         eta = linear_predictor(x, alpha, beta, working_dtype(dtype))
-        return self.likelihood.differentiably((y, eta, phi), dtype, total)
+        return self.likelihood.generally((y, eta, phi), dtype, total)
 
     def map_value(
         self, dims: Sequence[int | None], arguments: Sequence[Tensor], dtype: torch.dtype
@@ -87,21 +89,51 @@ class RegressionKernel(Kernel):
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
-        """A total has a partial in each wanted argument; each row has one in the predictor and in phi."""
+        """A total has a partial in each wanted argument; each row has one in the predictor and in phi.
+
+        On the CPU the total's partial in beta comes last with those of the rows. Most callers only sum them,
+        and then backward need not read x again.
+        """
         y, x, alpha, beta, phi = arguments
         partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
-        wants_beta = total and bool(wanted & _BETA)
+        wants_beta = bool(wanted & _BETA) and (total or x.is_cpu)  # type: ignore[union-attr]
         results = _C.evaluate(
             self.likelihood.name, (y, alpha, phi), partials, dtype, total, (x, beta), wants_beta
         )
-        if wants_beta and wanted & _PHI:
+        if total and wants_beta and wanted & _PHI:
             results[-2], results[-1] = results[-1], results[-2]
         return results
 
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
         if total:
             return super().partial_shapes(arguments, wanted, total)
-        return [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
+        rows = [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
+        return rows + [arguments[3].shape] * bool(wanted & _BETA and arguments[1].is_cpu)
+
+    def tangents(self, arguments: Sequence[Any], call: Call) -> Tangents | None:
+        (y, x, alpha, beta, phi), wanted, dtype = arguments, call.wanted, working_dtype(call.dtype)
+        if wanted & _X:
+            return None
+
+        def predictor(alpha: Any, beta: Any) -> Any:
+            with without_autocast(x.device):
+                return beta.to(dtype) @ x.to(dtype).mT + alpha if isinstance(beta, Tensor) else alpha
+
+        with torch.no_grad():
+            eta = predictor(alpha, beta)
+        moving = bool(wanted & (_ALPHA | _BETA)) << 1 | bool(wanted & _PHI) << 2
+        of_rows: Any = self.likelihood.tangents(
+            (y, eta, phi), replace(call, kernel=self.likelihood, wanted=moving)
+        )
+
+        def tangents(directions: Sequence[Argument], of_value: bool) -> list[Any]:
+            value, *rows = of_rows((0.0, predictor(*directions[2:4]), directions[4]), of_value)
+            pulled = [_beta_gradient(rows[0], x, beta)] if wanted & _BETA else []
+            if not call.total:
+                return [value, *rows, *pulled]
+            return [value, *rows[: bool(wanted & _ALPHA)], *pulled, *rows[-1:] * bool(wanted & _PHI)]
+
+        return tangents
 
     def backward(
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
@@ -111,6 +143,11 @@ class RegressionKernel(Kernel):
         _, x, alpha, beta, phi = tensors
         wanted = call.wanted
         gradients: dict[int, Tensor | None] = {}
+        if wanted & _BETA and x.is_cpu:
+            *partials, of_total = partials
+            if (weight := _common_value(gradient, direct)) is not None:
+                (gradients[_BETA],) = chain_rule(weight, [of_total], [beta], direct)
+                wanted &= ~_BETA
         if wanted & _X:
             gradients[_X] = _x_gradient(masked_product(gradient, partials[0]), x, beta)
         if wanted & _BETA and direct:  # one pass for alpha and beta, and the same call for phi
@@ -118,11 +155,20 @@ class RegressionKernel(Kernel):
             results = _C.chain_rule(gradient, partials, likes, not modes.keeps_graph(), (x, beta))
             return [None, gradients.get(_X), results[0], results[1], results[2] if wanted & _PHI else None]
         if wanted & _BETA:
-            gradients[_BETA] = _beta_gradient(masked_product(gradient, partials[0]), x, beta)
+            gradients[_BETA] = _beta_gradient(masked_product(gradient, partials[0]), finite_part(x), beta)
         for bit, partial, argument in ((_ALPHA, partials[0], alpha), (_PHI, partials[-1], phi)):
             if wanted & bit:
                 (gradients[bit],) = chain_rule(gradient, [partial], [argument], direct)
         return [None, *map(gradients.get, (_X, _ALPHA, _BETA, _PHI))]
+
+
+def _common_value(tensor: Tensor, may_look: bool) -> Tensor | None:
+    """What every element is known to equal."""
+    if tensor.numel() == 0:
+        return None
+    first = tensor[(0,) * tensor.ndim]
+    is_even = not any(tensor.stride()) or (may_look and _C.is_valid("check_interval", (tensor, 0, 0, first)))
+    return first if is_even else None
 
 
 def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
@@ -140,4 +186,4 @@ def _x_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
 
 def _beta_gradient(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:
     with without_autocast(x.device):
-        return _summed_to_product(weights, x, beta) @ finite_part(x).to(weights.dtype)
+        return _summed_to_product(weights, x, beta) @ x.to(weights.dtype)

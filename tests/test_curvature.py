@@ -1,0 +1,143 @@
+"""Second derivatives by double backward, which on the CPU has kernels of its own."""
+
+import math
+
+import mpmath
+import pytest
+import torch
+from torch.autograd import grad
+
+from torchstan import functional
+from torchstan._engine.kernel import Kernel
+from torchstan._engine.matrices import MatrixDensity, MatrixMap
+from torchstan._engine.regression import RegressionKernel
+
+from .composites import GLM
+from .correlations import DENSITIES, MAPS, MATRIX_OPS
+from .table import OPS, both_dtypes, each
+from .test_autodiff import assert_close, weighted
+
+
+def products(function, points, needs=None, repeats=1):
+    """The Hessian of a curved function of the result, times a fixed vector."""
+    needs = needs or [True] * len(points)
+    arguments = [x.clone().requires_grad_(need) for x, need in zip(points, needs, strict=True)]
+    leaves = [x for x in arguments if x.requires_grad]
+    gradients = grad(weighted((function(*arguments) / 8).sin()), leaves, create_graph=True)
+    total = sum(weighted(gradient) for gradient in gradients)
+    return [grad(total, leaves, retain_graph=turn + 1 < repeats) for turn in range(repeats)]
+
+
+@pytest.mark.parametrize("size", [2, 11])
+@each(MATRIX_OPS)
+def test_matrices_of_any_size(op, size, backend_device):
+    points = op.sample((2, 3), backend_device, size=size)
+    assert_close(products(op.function, points, repeats=2), products(op.textbook, points, repeats=2))
+
+
+@pytest.mark.parametrize("needs", [(True, True), (True, False), (False, True)], ids=str)
+@pytest.mark.parametrize("shared", [0, 1], ids=["one matrix", "one eta"])
+@each([op for op in DENSITIES if op.name != "lkj_cov_lpdf"])
+def test_shared_arguments_of_a_density(op, shared, needs, device):
+    points = op.sample((3,), device, size=4)
+    points[shared] = points[shared][0]
+    for reduction, reduce in (("none", lambda x: x), ("sum", torch.sum)):
+        assert_close(
+            products(lambda *x, how=reduction: op.function(*x, reduction=how), points, needs),
+            products(lambda *x, reduce=reduce: reduce(op.textbook(*x)), points, needs),
+        )
+
+
+@each(MATRIX_OPS)
+def test_matrices_in_float32(op, device):
+    points = op.sample((3,), device, torch.float32, size=5)
+    (ours,), (exact,) = products(op.function, points), products(op.textbook, points)
+    for got, expected in zip(ours, exact, strict=True):
+        assert_close(got, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+@each([*OPS, *MATRIX_OPS])
+def test_ordinary_input_takes_no_general_route(op, monkeypatch):
+    for kind in (Kernel, MatrixDensity, MatrixMap):
+        monkeypatch.delattr(kind, "generally")
+    arguments = op.sample((3,))
+    counts, reals = arguments[: op.counts], arguments[op.counts :]
+    assert_close(
+        products(lambda *x: op.function(*counts, *x), reals),
+        products(lambda *x: op.textbook(*counts, *x), reals),
+    )
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+@pytest.mark.parametrize("needs", [(1, 1, 1), (1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 1, 1), (1, 0, 1)], ids=str)
+@pytest.mark.parametrize("batch", [(), (2,)], ids=str)
+def test_regression(batch, needs, reduction, monkeypatch):
+    monkeypatch.delattr(RegressionKernel, "_unfused")
+    y, x, *reals = GLM.sample((*batch, 21))
+    reduce, needs = torch.sum if reduction == "sum" else torch.clone, [*map(bool, needs)]
+    assert_close(
+        products(
+            lambda *r: functional.neg_binomial_2_log_glm_lpmf(y, x, *r, reduction=reduction),
+            reals,
+            needs,
+            repeats=2,
+        ),
+        products(lambda *r: reduce(GLM.textbook(y, x, *r)), reals, needs, repeats=2),
+    )
+
+
+@each(MAPS)
+def test_third_derivatives_of_the_maps_in_reverse_mode(op, device):
+    def third(function):
+        total = weighted(function(x).sin())
+        for _ in range(3):
+            (gradient,) = grad(total, x, create_graph=True)
+            total = weighted(gradient)
+        return gradient
+
+    (x,) = op.sample((2,), device, requires_grad=True)
+    assert_close(third(op.function), third(op.textbook))
+
+
+@each(MATRIX_OPS)
+def test_a_masked_matrix_of_nan_spoils_nothing(op, device):
+    points = op.sample((3,), device)
+    ((*expected,),) = products(op.textbook, [x[1:] for x in points])
+    points[0][0] = math.nan
+
+    def masked(*kept):
+        return op.function(*(torch.cat([x[:1], rest]) for x, rest in zip(points, kept, strict=True)))[1:]
+
+    assert_close(products(masked, [x[1:] for x in points])[0], expected)
+
+
+@pytest.mark.parametrize("y", [1e-12, -0.3, 25.0, -300.0])
+@pytest.mark.parametrize("eta", [1e-6, 2.5, 1e12, 1e100])
+def test_the_unconstrained_density_keeps_its_digits(y, eta, backend_device):
+    """For K = 2 it is -2 eta log cosh y - log B(1/2, eta)."""
+    point = torch.tensor([y, eta], dtype=torch.float64, device=backend_device)
+    hessian = torch.autograd.functional.hessian(
+        lambda x: functional.lkj_corr_unconstrained_lpdf(x[:1], x[1]), point
+    )
+    with mpmath.workdps(250):
+        mixed, shape = -2 * mpmath.tanh(y), mpmath.mpf(eta)
+        exact = (
+            -2 * eta * mpmath.sech(y) ** 2,
+            mixed,
+            mixed,
+            mpmath.psi(1, shape + 0.5) - mpmath.psi(1, shape),
+        )
+    assert hessian.flatten().tolist() == pytest.approx([*map(float, exact)], rel=1e-13, abs=0)
+
+
+@both_dtypes
+@pytest.mark.parametrize("retains", [False, True])
+def test_days_of_an_exponential_delay(retains, dtype, backend_device):
+    """From day 1 on the log mass is 2 log(1 - e^-r) - r (d - 1) - log r. The last rate is not ordinary."""
+    for rates in ([0.01, 0.7, 3.0], [0.7, 1e-130] if dtype is torch.float64 else [0.7]):
+        rate = torch.tensor(rates, dtype=dtype, device=backend_device, requires_grad=True)
+        masses = functional.primarycensored_lpmf_vectorized(70, "gamma", (1.0, rate), D=math.inf)
+        (slope,) = grad(masses[:, 1:].mean(-1).sum(), rate, create_graph=True)
+        (curvature,) = grad(slope.sum(), rate, retain_graph=retains)
+        exact = [float(1 / r**2 - mpmath.csch(r / 2) ** 2 / 2) for r in map(mpmath.mpf, rate.tolist())]
+        assert curvature.tolist() == pytest.approx(exact, rel=1e-10 if dtype is torch.float64 else 1e-5)
