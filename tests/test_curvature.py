@@ -12,7 +12,7 @@ from torchstan._engine.kernel import Kernel
 from torchstan._engine.matrices import MatrixDensity, MatrixMap
 from torchstan._engine.regression import RegressionKernel
 
-from .composites import GLM
+from .composites import GLM, MULTI_STUDENT_TS
 from .correlations import DENSITIES, MAPS, MATRIX_OPS
 from .table import OPS, both_dtypes, each
 from .test_autodiff import assert_close, weighted
@@ -84,6 +84,16 @@ def test_regression(batch, needs, reduction, monkeypatch):
         ),
         products(lambda *r: reduce(GLM.textbook(y, x, *r)), reals, needs, repeats=2),
     )
+
+
+@pytest.mark.parametrize("shared", [None, 0], ids=["own y", "one y"])
+@each(MULTI_STUDENT_TS)
+def test_multivariate_t_with_a_matrix_for_each_row(op, shared, backend_device):
+    points = op.sample((5,), backend_device)
+    points[3] = points[3] * torch.linspace(1, 2, 5, device=backend_device)[:, None, None]
+    if shared is not None:
+        points[shared] = points[shared][0]
+    assert_close(products(op.function, points, repeats=2), products(op.textbook, points, repeats=2))
 
 
 @each(MAPS)

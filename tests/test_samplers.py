@@ -202,3 +202,15 @@ def test_reparameterised_gradients_of_a_moment(is_multivariate, device):
     )
     gradients = torch.autograd.grad(law.rsample((DRAWS,)).square().mean(), leaves)
     assert [g.item() for g in gradients] == pytest.approx([-0.08, 2, 4.8], rel=0.03)
+
+
+@pytest.mark.parametrize("k", [1e-3, 0.6, 7.0, 1e5, 1e12])
+def test_reparameterised_derivatives_of_the_gamma_in_its_shape(k, device):
+    """E log G = psi(k), and its derivatives follow. The power keeps the draws in range."""
+    shapes = double(k, device).expand(DRAWS).clone().requires_grad_()
+    power = max(1 / k, 1)
+    logs = distributions.GeneralizedGamma(power, 1.0, shapes).rsample().log() * power
+    (first,) = torch.autograd.grad(logs.sum(), shapes, create_graph=True)
+    (second,) = torch.autograd.grad(first.sum(), shapes)
+    for order, draws in enumerate((logs, first, second)):
+        assert abs(draws.mean() - float(mpmath.psi(order, k))) < 4 * draws.std() / DRAWS**0.5

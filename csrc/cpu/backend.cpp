@@ -1,5 +1,6 @@
 // The CPU backend of one instruction set.
 #include "cpu/distances.h"
+#include "cpu/lone_distance.h"
 #include "cpu/squares.h"
 #include "cpu/worker.h"
 
@@ -24,7 +25,7 @@ void run_row_job(const Job& job) {
   share_out(job, job.elements(), [&](int64_t first, int64_t end) { run(job, first, end); });
 }
 
-[[maybe_unused]] const bool has_square_ops = add_square_ops();
+[[maybe_unused]] const bool has_own_ops = add_square_ops() && add_lone_distance();
 
 class CpuBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Kernels>(op).signature; }

@@ -11,6 +11,7 @@
 #include "core/op.h"
 #include "cpu/threads.h"
 #include "cpu/transfer.h"
+#include "math/whitening.h"
 
 namespace ts::cpu::distances {
 
@@ -125,6 +126,9 @@ class Whitener {
 
  private:
   double factor(int64_t i, int64_t j) const { return factor_[i * size_ + j]; }
+  auto entries() const {
+    return [this](int64_t i, int64_t j) { return factor(i, j); };
+  }
   int64_t offset(int k, const Place& place, int row) const {
     return place.inputs[k] + row * grouping_.step(job_.inputs[k]);
   }
@@ -163,16 +167,7 @@ class Whitener {
 
   // One row
 
-  // Solves in place, and returns the sum of squares.
-  double solve(double* w) const {
-    double squared = 0;
-    for (int64_t i = 0; i < size_; ++i) {
-      double rest = w[i];
-      for (int64_t j = 0; j < i; ++j) rest -= factor(i, j) * w[j];
-      w[i] = rest / factor(i, i), squared += w[i] * w[i];
-    }
-    return squared;
-  }
+  double solve(double* w) const { return whiten(size_, entries(), w); }
 
   // Leaves w / unit in vector_. An infinite outcome is infinitely far, and an infinite centre is invalid.
   double whiten_row(const Place& place, int row, double& unit) {
@@ -200,7 +195,6 @@ class Whitener {
     return is_nan(squared) ? kInfinity : squared;
   }
 
-  // With v = 2 L^-T w, the partials of |w|^2 are v in y - mu and -v w' in L.
   void run_row(const Place& place, int row) {
     double unit;
     if (!is_reverse_) {
@@ -213,15 +207,11 @@ class Whitener {
     const double gradient = input(kInSquared, place, row);
     if (gradient == 0) return void(in_difference && std::fill_n(in_difference, size_, Real(0)));
     whiten_row(place, row, unit);
-    double *const w = vector_.data(), *const v = centre_.data();
-    for (int64_t i = 0; i < size_; ++i) v[i] = 2 * gradient * w[i];
-    for (int64_t i = size_ - 1; i >= 0; --i) {
-      const double own = v[i] / factor(i, i);
-      double* const sums = &sums_[i * (size_ + 1)];
-      for (int64_t j = 0; j < i; ++j) v[j] -= factor(i, j) * own;
-      for (int64_t j = 0; j <= i; ++j) sums[j] -= own * w[j];
-      sums[size_] -= own / unit;
-      if (in_difference) in_difference[i] = Real(own / unit);
+    double* const v = centre_.data();
+    whiten_reverse(size_, entries(), vector_.data(), gradient, v, sums_.data(), size_ + 1);
+    for (int64_t i = 0; i < size_; ++i) {
+      sums_[i * (size_ + 1) + size_] -= v[i] / unit;
+      if (in_difference) in_difference[i] = Real(v[i] / unit);
     }
   }
 

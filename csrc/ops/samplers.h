@@ -3,6 +3,7 @@
 
 #include "core/op.h"
 #include "math/random.h"
+#include "ops/incomplete.h"
 
 namespace ts::samplers {
 
@@ -136,6 +137,53 @@ struct StudentT : Op<1, 3> {
   }
 };
 
+// log(G / a) for a G that is Gamma(a), and can underflow. It is B e^(-exponential / a) for a B that is
+// Gamma(a + 1). B moves with a as the quantile at which it lies does.
+struct LogUnitGamma : Op<1, 1> {
+  static constexpr const char* kName = "log_unit_gamma_rng";
+  static constexpr bool kIsIterative = true;
+
+  TS_INLINE static Domain domain(double, double a) { return domain_of(is_positive(a)); }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T a) {
+    return is_moderate(a);
+  }
+
+  template <class T>
+  TS_INLINE static T eval(T key, T a, Partials<T, 1>& d) {
+    const T shape = a + T(1), log = boosted(key, shape), fall = draw_polar(key).exponential / a;
+    if (d.wants(0)) d[0] = slope_of(log, shape) + (fall - T(1) / shape) / a;
+    return log + log_ratio(shape, a, T(1)) - fall;
+  }
+
+ private:
+  // log(B / shape)
+  template <class T>
+  TS_INLINE static T boosted(const T& key, const T& shape) {
+    if constexpr (kIsDual<T>) {
+      const auto log = boosted(key.value, shape.value);
+      return {log, slope_of(log, shape.value) * shape.tangent};
+    } else if constexpr (kIsWide<T>) {
+      return boosted(double(key), double(shape));
+    } else {
+      return draw_log_unit_gamma(Random<T>(key).after(T(1)).fork(), shape);
+    }
+  }
+
+  // At a large shape the quantile's slope cancels against 1 / shape, and Wilson and Hilferty's form of it,
+  // B / shape = (1 - 1 / (9 shape) + z / (3 sqrt(shape)))^3, is the more exact.
+  template <class T>
+  TS_OUTLINE static T slope_of(const T& log, const T& shape) {
+    const auto is_large = shape > T(1e9);
+    const T moderate = select(is_large, T(1), shape), draw = moderate * exp(log);
+    const Tail<T, 2> tail = incomplete::Gamma::tail<1>(moderate, draw);
+    const Exponential<T> root(log * T(1. / 3));
+    const T asymptote = (T(1. / 6) / shape - T(1.5) * root.minus_one()) / (shape * root.value());
+    return select(is_large, asymptote, -tail.partials[0] / (tail.partials[1] * draw) - T(1) / shape);
+  }
+};
+
 // A multivariate t variate is mu + L z / sqrt(G / h), where z is normal and G is Gamma(h) with h = nu / 2.
 // Its three steps follow, and all that a row draws here comes from one key.
 
@@ -154,28 +202,24 @@ struct NormalCoordinate : PlainSampler<NormalCoordinate, 1> {
   }
 };
 
-// (h / G)^(1/4), which overflows only long after any variate does. G = B e^(-exponential / h) for a B that is
-// Gamma(h + 1).
-struct RootOfStretch : Op<1, 2> {
+// (h / G)^(1/4), which overflows only long after any variate does.
+struct RootOfStretch : Op<1, 1> {
   static constexpr const char* kName = "student_t_stretch_rng";
-  static constexpr bool kIsIterative = true;  // a key needs double
+  static constexpr bool kIsIterative = true;
 
-  TS_INLINE static Domain domain(double, double boosted, double nu) {
-    return domain_of(is_positive(boosted) && nu > 0);
+  TS_INLINE static Domain domain(double, double nu) { return domain_of(nu > 0); }
+
+  template <class T>
+  TS_INLINE static auto ordinary(T, T nu) {
+    return nu >= T(0.125) && is_moderate_or_infinite(nu);
   }
 
   template <class T>
-  TS_INLINE static auto ordinary(T, T boosted, T nu) {
-    return is_moderate(boosted) && nu >= T(0.125) && is_moderate_or_infinite(nu);
-  }
-
-  template <class T>
-  TS_INLINE static T eval(T key, T boosted, T nu, Partials<T, 2>& d) {
+  TS_INLINE static T eval(T key, T nu, Partials<T, 1>& d) {
     const auto is_normal = nu == T(kInfinity);
-    const T h = T(0.5) * nu, fall = draw_polar(key).exponential / h;
-    const T root = exp(T(0.25) * (log_ratio(h, boosted) + fall));
-    d[0] = select(is_normal, T(0), T(-0.25) * root / boosted);
-    d[1] = select(is_normal, T(0), T(0.25) * root * (T(1) - fall) / nu);
+    const T log = LogUnitGamma::eval(key, select(is_normal, T(1), T(0.5) * nu), d),
+            root = exp(T(-0.25) * log);
+    d[0] = select(is_normal, T(0), T(-0.125) * root * d[0]);
     return select(is_normal, T(1), root);
   }
 };
@@ -228,7 +272,7 @@ struct PartialCorrelation : Op<1, 1> {
   }
 };
 
-using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon, StudentT, NormalCoordinate,
-                      RootOfStretch, MultiStudentT, PartialCorrelation>;
+using Family = OpList<NegBinomial2Log, BetaBinomial, BetaNegBinomial, YuleSimon, StudentT, LogUnitGamma,
+                      NormalCoordinate, RootOfStretch, MultiStudentT, PartialCorrelation>;
 
 }  // namespace ts::samplers

@@ -1,5 +1,6 @@
 """Mahalanobis distances as a differentiable function: by csrc/cpu/distances.h, or else by mahalanobis.py."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from torch.autograd import Function
 from .. import _C
 from . import mahalanobis, modes
 from .arguments import Argument, as_tensors, broadcast_shape
-from .derivatives import gradients_of
+from .curvature import are_finite, with_curvature
+from .derivatives import Gradients, gradients_of
 from .masking import can_look_at, factorise, is_known_true, nan_where
+from .matrices import run
 
 
 def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> Sequence[Argument]:
@@ -53,39 +56,62 @@ class _Distances(Function):
 
     @staticmethod
     def backward(ctx: Any, _: None, in_squared: Any, in_log_scale: Any) -> tuple[Tensor | None, ...]:
-        y, mu, factor, unit = ctx.saved_tensors
-        _, needs_y, needs_mu, needs_factor = ctx.needs_input_grad
-        incoming = [factor.new_zeros(()) if given is None else given for given in (in_squared, in_log_scale)]
-        if torch.is_grad_enabled() or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
-            return None, *_by_formula((y, mu, factor), ctx.needs_input_grad[1:], unit, *incoming)
-        # The kernel sums the gradient in mu over the rows that share a factor.
-        is_summed = (
-            mu.ndim == 1 or broadcast_shape(("mu", "L"), (mu.shape, factor.shape[:-1])) == factor.shape[:-1]
-        )
+        *arguments, unit = ctx.saved_tensors
+        incoming = [
+            arguments[2].new_zeros(()) if given is None else given for given in (in_squared, in_log_scale)
+        ]
+        tensors, needed = (*arguments, *incoming), ctx.needs_input_grad[1:]
         direct = ctx.direct and not torch.compiler.is_compiling() and modes.is_plain(incoming)
-        *in_difference, in_centre, in_factor = (_C.evaluate_distances if direct else _evaluate)(
-            (y, mu, factor, *incoming), needs_y or (needs_mu and not is_summed)
-        )
-        # Autograd sums each to its argument's shape.
-        in_mu = None if not needs_mu else in_centre if is_summed else -in_difference[0].sum_to_size(mu.shape)
-        return None, in_difference[0] if needs_y else None, in_mu, in_factor if needs_factor else None
+        formula = functools.partial(_by_formula, needed, unit)
+        if (create_graph := torch.is_grad_enabled()) and direct and _are_lone(arguments[2], unit):
+            with torch.no_grad():
+                gradients = _by_kernel(needed, direct, *tensors)
+            return None, *with_curvature(gradients, tensors, _lone_curvature, formula)
+        if create_graph or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
+            return None, *formula(*tensors)
+        return None, *_by_kernel(needed, direct, *tensors)
 
 
-def _by_formula(
-    arguments: Sequence[Tensor],
-    needed: Sequence[bool],
-    unit: Tensor,
-    in_squared: Tensor,
-    in_log_scale: Tensor,
-) -> list[Tensor | None]:
+def _by_kernel(needed: Sequence[bool], direct: bool, *tensors: Tensor) -> Gradients:
+    (needs_y, needs_mu, needs_factor), (mu, factor) = needed, tensors[1:3]
+    # The kernel sums the gradient in mu over the rows that share a factor.
+    is_summed = (
+        mu.ndim == 1 or broadcast_shape(("mu", "L"), (mu.shape, factor.shape[:-1])) == factor.shape[:-1]
+    )
+    *in_difference, in_centre, in_factor = (_C.evaluate_distances if direct else _evaluate)(
+        tensors, needs_y or (needs_mu and not is_summed)
+    )
+    in_mu = None if not needs_mu else in_centre if is_summed else -in_difference[0]
+    gradients = in_difference[0] if needs_y else None, in_mu, in_factor if needs_factor else None
+    return [
+        g if g is None or g.shape == x.shape else g.sum_to_size(x.shape)
+        for g, x in zip(gradients, tensors, strict=False)
+    ]
+
+
+def _are_lone(factor: Tensor, unit: Tensor) -> bool:
+    """Whether each row has its own factor, and none is so far out as to need a unit."""
+    return factor.shape[:-2] == unit.shape and is_known_true(unit == 1)
+
+
+def _lone_curvature(tensors: Sequence[Tensor], directions: Sequence[Any], _: object) -> Gradients | None:
+    changes = run(
+        "lone_distance_tangent", tensors[2].shape[-1], torch.float64, *tensors, *directions, None, None
+    )
+    of_squared, of_log_scale, in_difference, in_factor = changes
+    is_valid = are_finite(changes) and is_known_true(tensors[2].diagonal(0, -2, -1) > 0)
+    return [in_difference, -in_difference, in_factor, of_squared, of_log_scale] if is_valid else None
+
+
+def _by_formula(needed: Sequence[bool], unit: Tensor, *tensors: Tensor) -> Gradients:
     """The gradients, differentiably. The formula may choose other units."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        y, mu, factor = views = [x.view_as(x) for x in arguments]
+        y, mu, factor = views = [x.view_as(x) for x in tensors[:3]]
         own_unit, squared, log_scale = mahalanobis.radial_terms(y, mu, factor, is_factor=True)
         squared = (squared * (own_unit / unit).square().nan_to_num(1.0, 1.0)).to(squared.dtype)
         outputs = squared, log_scale
-        weights = [g.expand_as(x) for x, g in zip(outputs, (in_squared, in_log_scale), strict=True)]
+        weights = [g.expand_as(x) for x, g in zip(outputs, tensors[3:], strict=True)]
         return gradients_of(outputs, weights, views, needed, create_graph)
 
 

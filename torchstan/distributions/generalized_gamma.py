@@ -8,17 +8,18 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from .. import functional, special
-from .._engine import Argument
+from .._engine import Argument, Kernel
 from .._engine.masking import can_look_at
 from ..functional.delays import censored
 from ._base import parameter
 from ._cdf import Univariate
-from ._gamma import draw_log_gamma
 from ._validation import check_for
 
 __all__ = ["GeneralizedGamma"]
 
 _is_positive = check_for(constraints.positive)
+_log_unit_gamma = Kernel("log_unit_gamma_rng", "key", "k")
+
 _NEWTON_STEPS = 24  # twice what the slowest start needs
 
 
@@ -60,8 +61,8 @@ class GeneralizedGamma(Univariate):
         return (log_gamma / power + scale.log()).exp()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        k = self._double("k").expand((*sample_shape, *self.batch_shape))
-        draws = self._rounded(self._from_log_gamma(draw_log_gamma(k)))
+        k = self._double("k")
+        draws = self._rounded(self._from_log_gamma(_log_unit_gamma(self._keys(sample_shape), k) + k.log()))
         limits = torch.finfo(draws.dtype)
         return draws.clamp(limits.tiny * limits.eps, limits.max)  # rounded into the support
 

@@ -16,7 +16,6 @@ from ..functional import cdfs
 from ..functional.student_t import log_density_at_centre
 from ._base import KernelDistribution, one_of, parameter, where_above
 from ._cdf import Univariate
-from ._gamma import draw_gamma
 from ._validation import is_finite
 
 __all__ = ["MultivariateStudentT", "StudentT"]
@@ -24,7 +23,7 @@ __all__ = ["MultivariateStudentT", "StudentT"]
 _quantile = Kernel("student_t_quantile", "value", "df", "loc", "scale")
 _sampler = Kernel("student_t_rng", "key", "df", "loc", "scale")
 _normal_coordinate = Kernel("normal_coordinate_rng", "key", "position")
-_root_of_stretch = Kernel("student_t_stretch_rng", "key", "boosted gamma", "df")
+_root_of_stretch = Kernel("student_t_stretch_rng", "key", "df")
 _from_draws = Kernel("multi_student_t_from_draws", "unit", "direction", "root", "loc")
 
 
@@ -165,8 +164,7 @@ class MultivariateStudentT(_Student):
         dtype, device = self._options().values()
         working, size = safe_from_autocast(working_dtype(dtype), device), self.event_shape[0]
         keys, df = self._keys(sample_shape, (1,)), self._double("df").unsqueeze(-1)
-        boosted = draw_gamma((df.nan_to_num(posinf=1) / 2 + 1).expand(keys.shape))
-        root = _root_of_stretch(keys, boosted, df).to(working)
+        root = _root_of_stretch(keys, df).to(working)
         normal = _normal_coordinate(keys, torch.arange(1, size + 1, dtype=working, device=device))
         factor = self._factor()
         unit = factor.detach().abs().amax(-1)
