@@ -7,6 +7,7 @@ import mmap
 import pytest
 import torch
 
+from torchstan.distributions import NegativeBinomial2LogGLM
 from torchstan.functional import neg_binomial_2_log_glm_lpmf as glm_lpmf
 from torchstan.functional import neg_binomial_2_log_lpmf
 
@@ -148,3 +149,19 @@ def test_rows_that_all_get_the_same_weight(reduce, backend_device):
     leaves = [p.requires_grad_() for p in parameters]
     ours, textbook = (torch.autograd.grad(reduce(f(y, x, *leaves)), leaves) for f in (glm_lpmf, GLM.textbook))
     torch.testing.assert_close(ours, textbook)
+
+
+@pytest.mark.parametrize("is_seen", [True, False], ids=["by torch", "through data"])
+def test_validation_notices_an_x_that_was_spoilt_after_it_passed(is_seen, device):
+    y, x, *parameters = GLM.sample((30,), device)
+    for _ in range(2):
+        NegativeBinomial2LogGLM(x, *parameters).log_prob(y)
+    (x if is_seen else x.data)[3, 0] = math.inf
+
+    def use():
+        law = NegativeBinomial2LogGLM(x, *parameters)
+        return law if is_seen else law.log_prob(y)
+
+    for _ in range(2):
+        with pytest.raises(ValueError, match="parameter x"):
+            use()

@@ -37,7 +37,6 @@ class DesignTile {
 
   // Turns to the `length` rows that start at an offset into x, and has the op's kernel fetch the next ones.
   void move_to(int64_t offset, int length, TileArguments<Real>& tile) {
-    tile.upcoming_lines = 0;
     if (offset == offset_ && length == length_) return;
     offset_ = offset, length_ = length;
     // Whole packs are read along a row, and that must not pass the end of x.
@@ -51,8 +50,8 @@ class DesignTile {
       copy_by_columns();
     }
     if (by_rows_ && row_stride_ <= 2 * columns_ && offset + 2 * length * row_stride_ <= end_of_x_) {
-      tile.upcoming = reinterpret_cast<const char*>(x_ + length * row_stride_);
-      tile.upcoming_lines = int((row_stride_ * sizeof(P) + 63) / 64);
+      tile.upcoming[tile.upcoming_count++] = {reinterpret_cast<const char*>(x_ + length * row_stride_),
+                                              int((row_stride_ * sizeof(P) + 63) / 64)};
     }
   }
 

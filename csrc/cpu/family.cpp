@@ -60,15 +60,19 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
   }
 
   const CountTerms<Op, T, Terms, Order == 1 && kHasCountTerms<Op>> count_terms(tile, terms);
-  const char* upcoming = tile.upcoming;
-  const int upcoming_lines = tile.upcoming_lines * (kWidth / Pack<Real>::size);
+  const int upcoming_count = tile.upcoming_count;
 
   int deferred = 0;
   for (int start = 0; start < length; start += kWidth) {
     const Lanes<T> here(start, length);
     prefetch_inputs(start);
     TS_KEEP_LOOP
-    for (int line = 0; line < upcoming_lines; ++line, upcoming += 64) __builtin_prefetch(upcoming, 0, 2);
+    for (int i = 0; i < upcoming_count; ++i) {
+      const int lines = tile.upcoming[i].lines * (kWidth / Pack<Real>::size);
+      const char* const first = tile.upcoming[i].address + start / kWidth * lines * 64;
+      TS_KEEP_LOOP
+      for (int line = 0; line < lines; ++line) __builtin_prefetch(first + line * 64, 0, 2);
+    }
     const auto x = load_inputs(start);
     const auto ordinary = Call<Op>::ordinary(x);
     if (__builtin_expect(!all(ordinary), false)) {

@@ -25,6 +25,11 @@ struct CountTable {
   bool is_filled = false;
 };
 
+struct Upcoming {
+  const char* address;
+  int lines;  // how many cache lines for each pack
+};
+
 template <class Real>
 struct TileArguments {
   Request request;
@@ -35,9 +40,9 @@ struct TileArguments {
   void* terms;                              // room for the op's shared terms, aligned for a pack
   bool terms_are_current;                   // they are there already, from a tile with the same shared inputs
   CountTable<Real>* count_table = nullptr;  // only if the shared inputs are the same throughout
-  const char* upcoming = nullptr;           // other memory that the next tile needs, to be fetched meanwhile
-  int upcoming_lines = 0;                   // how many cache lines of it for each pack
-  uint16_t deferred[kTileSize<Real>];       // receives the positions of the elements that are not ordinary
+  Upcoming upcoming[kMaxInputs + 1];        // other memory that the next tile needs, to be fetched meanwhile
+  int upcoming_count = 0;
+  uint16_t deferred[kTileSize<Real>];  // receives the positions of the elements that are not ordinary
 };
 
 // A kernel's arguments, with a buffer for each input and output.

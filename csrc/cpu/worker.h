@@ -50,6 +50,7 @@ class Worker {
 
   // An input that lies where it did for the last tile is still loaded.
   void load_inputs(const Tile& tile) {
+    tile_.upcoming_count = 0;
     for (int i = 0; i < job_.input_count; ++i) {
       const Operand& input = job_.inputs[i];
       const int64_t offset = plan_.tiling.offset(input, tile);
@@ -60,11 +61,21 @@ class Worker {
         if (!loaded.values) {
           gather(input, layout, offset, tile.length, i < plan_.kernels.signature.counts, buffers_.inputs[i]);
           loaded.values = buffers_.inputs[i];
+          expect_next(input, layout, offset, tile.length);
         }
         if ((plan_.kernels.signature.shared >> i) & 1) tile_.terms_are_current = false;
       }
       tile_.inputs[i] = loaded.values;
     }
+  }
+
+  // The next tile of a converted input most likely follows this one, if that is evenly and closely spaced.
+  void expect_next(const Operand& input, const Layout& layout, int64_t offset, int length) {
+    const int64_t step = length > 1 ? layout.offset(1) : 0, bytes = element_size(input.dtype);
+    if (step <= 0 || step * bytes > 64 || layout.offset(length - 1) != (length - 1) * step) return;
+    const uintptr_t next = reinterpret_cast<uintptr_t>(input.data) + (offset + length * step) * bytes;
+    tile_.upcoming[tile_.upcoming_count++] = {reinterpret_cast<const char*>(next),
+                                              int((step * bytes * Pack<Real>::size + 63) / 64)};
   }
 
   void use_terms_of_slot(int slot) {

@@ -51,6 +51,11 @@ def is_plain(arguments: Sequence[object]) -> bool:
     return is_unobserved(arguments) and _C.inspect(arguments) >= 0
 
 
+def version_of(tensor: Tensor) -> int:
+    """torch's count of the writes to it, or -1 where there is none to read."""
+    return -1 if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+
+
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
     """``function.apply`` without its Python wrapper, whose work only ``torch.func`` needs."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]

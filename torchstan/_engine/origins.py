@@ -27,6 +27,7 @@ from torch.compiler import is_compiling
 
 from .. import _C
 from . import modes
+from .modes import version_of
 
 _ATTRIBUTE = "_torchstan_origin"
 _tracer = torch._C._get_tracing_state
@@ -79,11 +80,6 @@ def _is_readable(tensor: Tensor) -> bool:
     return forward_ad._current_level < 0 or forward_ad.unpack_dual(tensor).tangent is None
 
 
-def _version(tensor: Tensor) -> int:
-    """-1 where there is no counter to read."""
-    return -1 if is_compiling() or tensor.is_inference() else tensor._version
-
-
 def _fingerprints(value: Tensor) -> Tensor:
     return _C.evaluate_matrices("fingerprint", (value,), value.shape[-1], 0, value.dtype, torch.float64)[0]
 
@@ -127,7 +123,7 @@ class _Record:
     def __init__(self, value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Tensor) -> None:
         self.kind, self.x, self.logs = kind, x, logs
         self.log_jacobian: Tensor | None = log_jacobian
-        self.versions = _version(value), _version(x)
+        self.versions = version_of(value), version_of(x)
         self.layout = value.shape, value.stride(), 0
         self.dtype, self.fingerprints = value.dtype, _fingerprints(value)
         self.tracer: Any = None
@@ -142,7 +138,7 @@ class _Record:
     def locate(self, value: Tensor) -> Any:
         """The index of the value's matrices among the recorded ones, or None if they cannot be those."""
         shape, strides, offset = layout = value.shape, value.stride(), value.storage_offset()
-        if value.dtype is not self.dtype or _version(value) not in (self.versions[0], -1):
+        if value.dtype is not self.dtype or version_of(value) not in (self.versions[0], -1):
             return None
         if layout == self.layout:
             return ...
@@ -220,13 +216,13 @@ class _Shortcut(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, record: _Record, of_entries: OfEntries, value: Tensor, vectors: Tensor) -> Tensor:
-        ctx.record, ctx.of_entries, ctx.value = record, of_entries, (value, _version(value))
+        ctx.record, ctx.of_entries, ctx.value = record, of_entries, (value, version_of(value))
         return vectors.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         value, version = ctx.value
-        if _version(value) != version or not ctx.record.is_gradient_wanted_at(value):
+        if version_of(value) != version or not ctx.record.is_gradient_wanted_at(value):
             return None, None, None, gradient
         create_graph = torch.is_grad_enabled()
         with torch.enable_grad():
@@ -248,7 +244,7 @@ def remember(value: Tensor, kind: str, x: Tensor, log_jacobian: Tensor, logs: Te
         setattr(value.untyped_storage(), _ATTRIBUTE, record)
         return value
     marked = value.clone()  # Dynamo sets attributes only on an operator's sole result
-    setattr(marked, _ATTRIBUTE, (kind, x.clone(), logs, value.detach(), _version(marked)))
+    setattr(marked, _ATTRIBUTE, (kind, x.clone(), logs, value.detach(), version_of(marked)))
     return marked
 
 
@@ -265,7 +261,7 @@ def _from_copy(value: Tensor, kind: str, position: int) -> Recalled | None:
     logs, copy, version = carried[2:]
     if value.shape != copy.shape or value.requires_grad != logs.requires_grad:
         return None
-    if version >= 0 and _version(value) not in (version, -1):
+    if version >= 0 and version_of(value) not in (version, -1):
         return None
     return Recalled(carried[position], (value == copy).all((-2, -1)))
 
@@ -283,7 +279,7 @@ def recall_input(
     if (record := _record_of(value, kind)) is None:
         return _from_copy(value, kind, 1)
     x = record.x
-    if _version(x) != record.versions[1]:
+    if version_of(x) != record.versions[1]:
         return None
     return record.select(x, value, of_entries, lambda: transform(x.detach()))
 
@@ -291,7 +287,7 @@ def recall_input(
 def take_log_jacobian(x: Tensor, value: Tensor, kind: str) -> Tensor | None:
     """The log Jacobian that came with the value, if that came from this x. It is given out once."""
     record = _record_of(value, kind) if isinstance(value, Tensor) else None
-    if record is None or record.x is not x or _version(x) != record.versions[1]:
+    if record is None or record.x is not x or version_of(x) != record.versions[1]:
         return None
     log_jacobian, record.log_jacobian = record.log_jacobian, None
     is_wanted = x.requires_grad and torch.is_grad_enabled()

@@ -48,6 +48,7 @@ class KernelDistribution(Distribution):
     _limits: ClassVar[dict[str, float]] = {}
     # The constraints of what the kernels take. A user's subclass may declare other arg_constraints.
     _rules: ClassVar[dict[str, Constraint]] = {}
+    _data: ClassVar[tuple[str, ...]] = ()  # the parameters that get a RememberingCheck
     _is_expanded = False
     _template: Tensor | None = None
     # What expand copies under torch.compile, which cannot list an object's attributes in every version.
@@ -114,7 +115,8 @@ class KernelDistribution(Distribution):
     @classmethod
     @functools.cache
     def _check_of(cls, name: str) -> _validation.Check:
-        return _validation.check_for(cls._rules[name], cls._limits.get(name))
+        check = _validation.check_for(cls._rules[name], cls._limits.get(name))
+        return _validation.RememberingCheck(check) if name in cls._data else check
 
     def _validate_parameters(self) -> None:
         check_of, direct = self._check_of, is_unobserved([*self._given.values()])

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,30 @@ def check_for(constraint: constraints.Constraint, limit: float | None = None) ->
     return lambda value, direct: is_finite(value, direct) and modes.is_all_true(rule.check(value))
 
 
+class RememberingCheck:
+    """For data that is the same from step to step: the tensor that passed last passes until torch writes it.
+
+    Writes through ``.data`` or NumPy go unseen, so the caller must notice their faults some other way.
+    """
+
+    def __init__(self, check: Check) -> None:
+        self._check = check
+        self._passed: tuple[Callable[[], object], int] = (lambda: None, -1)
+
+    def __call__(self, value: Argument, direct: bool) -> bool:
+        if not direct or not isinstance(value, Tensor) or (version := modes.version_of(value)) < 0:
+            return self._check(value, direct)
+        last, last_version = self._passed
+        if last() is value and last_version == version:
+            return True
+        if passes := self._check(value, direct):
+            self._passed = weakref.ref(value), version
+        return passes
+
+    def forget(self) -> None:
+        self._passed = (lambda: None, -1)
+
+
 def _is_lower_cholesky(value: Any, direct: bool) -> bool:
     matrix = unexpanded(value.detach(), 2) if direct else value.detach()
     return (
@@ -74,6 +99,7 @@ def _is_positive_definite(value: Any, direct: bool) -> bool:
 
 is_count = check_for(constraints.nonnegative_integer)
 is_finite = check_for(constraints.real)
+is_log_mass = check_for(constraints.real, -math.inf)
 _is_positive = check_for(constraints.positive)
 
 

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
 
 from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
+from .._engine.modes import is_unobserved
 from .._engine.regression import linear_predictor, product_shape
 from .._engine.tails import TailKernel
 from ..functional import cdfs
 from ._base import one_of, parameter
 from ._cdf import Count, with_extra_zeros
-from ._validation import probability_below_one
+from ._validation import is_log_mass, probability_below_one
 
 __all__ = [
     "GammaPoisson",
@@ -314,6 +316,7 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
         "phi": constraints.positive,
     }
     _limits = {"alpha": -math.inf, "phi": math.inf}
+    _data = ("x",)  # reading x again would take as long as the kernel does
 
     alpha = parameter("alpha")
     phi = parameter("phi")
@@ -339,4 +342,8 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
         return linear_predictor(self.x, self._double("alpha"), self.beta, torch.float64)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return functional.neg_binomial_2_log_glm_lpmf(self._outcome(value), *self._given.values())
+        result = functional.neg_binomial_2_log_glm_lpmf(self._outcome(value), *self._given.values())
+        if self._validate_args and not is_compiling() and not is_log_mass(result, is_unobserved((result,))):
+            self._check_of("x").forget()  # type: ignore[attr-defined]
+            self._validate_parameters()
+        return result
