@@ -1,6 +1,7 @@
 """Second derivatives by double backward, which on the CPU has kernels of its own."""
 
 import math
+import weakref
 
 import mpmath
 import pytest
@@ -8,11 +9,12 @@ import torch
 from torch.autograd import grad
 
 from torchstan import functional
+from torchstan._engine.dirichlet_multinomial import DirichletMultinomialKernel
 from torchstan._engine.kernel import Kernel
 from torchstan._engine.matrices import MatrixDensity, MatrixMap
 from torchstan._engine.regression import RegressionKernel
 
-from .composites import GLM, MULTI_STUDENT_TS
+from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
 from .correlations import DENSITIES, MAPS, MATRIX_OPS
 from .table import OPS, both_dtypes, each
 from .test_autodiff import assert_close, weighted
@@ -56,9 +58,9 @@ def test_matrices_in_float32(op, device):
         assert_close(got, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
 
 
-@each([*OPS, *MATRIX_OPS])
+@each([*OPS, *MATRIX_OPS, DIRICHLET_MULTINOMIAL])
 def test_ordinary_input_takes_no_general_route(op, monkeypatch):
-    for kind in (Kernel, MatrixDensity, MatrixMap):
+    for kind in (Kernel, MatrixDensity, MatrixMap, DirichletMultinomialKernel):
         monkeypatch.delattr(kind, "generally")
     arguments = op.sample((3,))
     counts, reals = arguments[: op.counts], arguments[op.counts :]
@@ -151,3 +153,41 @@ def test_days_of_an_exponential_delay(retains, dtype, backend_device):
         (curvature,) = grad(slope.sum(), rate, retain_graph=retains)
         exact = [float(1 / r**2 - mpmath.csch(r / 2) ** 2 / 2) for r in map(mpmath.mpf, rate.tolist())]
         assert curvature.tolist() == pytest.approx(exact, rel=1e-10 if dtype is torch.float64 else 1e-5)
+
+
+def test_a_dominant_category_keeps_its_curvature(backend_device):
+    """The Hessian is a diagonal of trigamma differences, less that of the totals in every entry."""
+    ns, alpha = [7, 0, 0], [1e12, 1e-3, 2.0]
+    hessian = torch.autograd.functional.hessian(
+        lambda x: functional.dirichlet_multinomial_lpmf(x.new_tensor(ns), x),
+        torch.tensor(alpha, dtype=torch.float64, device=backend_device),
+    )
+    with mpmath.workdps(80):
+        shapes = [*map(mpmath.mpf, alpha)]
+        own, *_, common = (
+            mpmath.psi(1, a + n) - mpmath.psi(1, a)
+            for a, n in zip([*shapes, sum(shapes)], [*ns, 7], strict=True)
+        )
+        exact = [float(own - common), *[float(-common)] * 2]
+    assert hessian[0].tolist() == pytest.approx(exact, rel=1e-11, abs=0)
+
+
+def test_an_invalid_row_of_a_regression_has_no_second_derivative(device):
+    y, x, _, beta, phi = GLM.sample((3,), device)
+    x[0, 0], y[0], alpha = -math.inf * beta[0], 0, x.new_zeros(3, requires_grad=True)
+    total = functional.neg_binomial_2_log_glm_lpmf(y, x, alpha, beta, phi).sum()
+    (second,) = grad(grad(total, alpha, create_graph=True)[0].sum(), alpha)
+    assert second.isnan().tolist() == [True, False, False]
+
+
+def test_a_gradient_can_be_written_to_and_lets_go_of_its_arguments(device):
+    leaf = torch.tensor([1.5, 2.0], device=device, requires_grad=True)
+    shape = leaf * 2
+    storage = weakref.ref(shape.untyped_storage())
+    (gradient,) = grad(
+        functional.primarycensored_lpmf_vectorized(6, "gamma", (shape, 1.0)).sum(), shape, create_graph=True
+    )
+    penalty = gradient.mul_(2).square().sum()
+    del shape
+    penalty.backward()
+    assert storage() is None

@@ -6,6 +6,7 @@ import mmap
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from torchstan.distributions import NegativeBinomial2LogGLM
 from torchstan.functional import neg_binomial_2_log_glm_lpmf as glm_lpmf
@@ -151,17 +152,29 @@ def test_rows_that_all_get_the_same_weight(reduce, backend_device):
     torch.testing.assert_close(ours, textbook)
 
 
-@pytest.mark.parametrize("is_seen", [True, False], ids=["by torch", "through data"])
-def test_validation_notices_an_x_that_was_spoilt_after_it_passed(is_seen, device):
+@pytest.mark.parametrize("use", [None, lambda law, y: law.log_prob(y), lambda law, y: law.sample()])
+def test_validation_notices_an_x_that_was_spoilt_after_it_passed(use, device):
     y, x, *parameters = GLM.sample((30,), device)
     for _ in range(2):
         NegativeBinomial2LogGLM(x, *parameters).log_prob(y)
-    (x if is_seen else x.data)[3, 0] = math.inf
-
-    def use():
-        law = NegativeBinomial2LogGLM(x, *parameters)
-        return law if is_seen else law.log_prob(y)
-
+    (x.data if use else x)[3, 0] = math.inf
     for _ in range(2):
         with pytest.raises(ValueError, match="parameter x"):
-            use()
+            (use or (lambda *_: None))(NegativeBinomial2LogGLM(x, *parameters), y)
+
+
+def test_a_recorded_backward_does_not_assume_equal_weights():
+    y, x, alpha, beta, phi = GLM.sample((5,))
+
+    def pull_back(lpmf):
+        return lambda beta, weights: torch.autograd.grad(lpmf(y, x, alpha, beta, phi), beta, weights)[0]
+
+    recorded = make_fx(pull_back(glm_lpmf))(beta.requires_grad_(), x.new_ones(1).expand(5))
+    torch.testing.assert_close(recorded(beta, x[:, 0]), pull_back(GLM.textbook)(beta, x[:, 0]))
+
+
+def test_a_small_weight_keeps_a_huge_gradient_in_range(device):
+    """Each row's partial in its predictor is (y - 1) / 2."""
+    x, beta = torch.full((1000, 1), 1e36, device=device), torch.zeros(1, device=device, requires_grad=True)
+    glm_lpmf(9, x, 0.0, beta, 1.0).mean().backward()
+    assert beta.grad.item() == pytest.approx(4e36, rel=1e-5)

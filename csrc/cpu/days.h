@@ -10,7 +10,7 @@
 
 namespace ts::cpu {
 
-// As a Tangent, but with directions for the parameters alone. It is NaN for an element that is not ordinary.
+// The derivatives of a run along a direction for each parameter, or NaN for an element that is not ordinary.
 template <class Op>
 struct DaysTangent : Days<Op> {
   static constexpr int kIn = Op::kInputs + Op::kParameters;

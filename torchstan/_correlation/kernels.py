@@ -9,8 +9,9 @@ from torch import Tensor
 
 from .. import _C
 from .._engine import Argument, Kernel
-from .._engine.arguments import broadcast_shape, placed, shape_of, working_dtype
-from .._engine.curvature import Tangents
+from .._engine.arguments import broadcast_shape, or_zeros, placed, shape_of, working_dtype
+from .._engine.curvature import Probe, if_finite
+from .._engine.derivatives import Gradients
 from .._engine.fused import Call
 from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, split_shape
 from . import formulas, squares
@@ -25,7 +26,7 @@ class _ScalarConstrain(MatrixMap):
         return [tanh, log_cosh.mul_(-2)]
 
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
-        arguments = [0.0 if given is None else given for given in (x, *gradients[:2])]
+        arguments = or_zeros((x, *gradients[:2]))
         return _C.evaluate(self.reverse_name, arguments, 0, dtype, False, None, False)[0]
 
     def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
@@ -33,7 +34,7 @@ class _ScalarConstrain(MatrixMap):
         return [slope.mul_(direction), tanh.mul_(direction).mul_(-2)]
 
     def reverse_tangent(self, x: Tensor, size: int, direction: Tensor, *gradients: Any, **_: Any) -> Tensor:
-        in_value, in_jacobian = (0.0 if given is None else given for given in gradients)
+        in_value, in_jacobian = or_zeros(gradients)
         tanh, slope = _C.evaluate("tanh", (x,), 1, torch.float64, False, None, False)
         return tanh.mul_(in_value).add_(in_jacobian).mul_(slope).mul_(direction).mul_(-2)
 
@@ -113,30 +114,25 @@ class _MatrixLKJ(MatrixDensity):
             results[1] = squares.weighted_inverse(factor, results[1], working_dtype(dtype))
         return results
 
-    def tangents(self, arguments: Sequence[Any], call: Call) -> Tangents:
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
         """The log determinant moves by the trace of A V, and the inverse A by -A V A."""
-        (matrix, eta), wide = arguments, torch.float64
-        size = self.split(matrix)[1]
-
-        def tangents(directions: Sequence[Any], _: bool) -> list[Tensor]:
-            direction, eta_direction = directions
-            factor, weight = squares.cholesky(matrix), placed(eta, wide, matrix.device) - 1
-            value, in_eta = _C.evaluate_matrices(self.name, (matrix, eta, factor), size, 0b100, wide, wide)
-            inverse = squares.weighted_inverse(factor, factor.new_ones(1), wide)
-            is_moved = isinstance(direction, Tensor)
-            left = inverse @ direction.double() if is_moved else torch.zeros_like(inverse)
-            trace = left.diagonal(0, -2, -1).sum(-1)
-            results = [weight * trace + in_eta * eta_direction + (value - value)]
-            if call.wanted & 1:
-                moved, eta_change = left @ inverse, placed(eta_direction, wide, matrix.device)
-                moved = (moved + moved.mT) * (weight[..., None, None] / -2)
-                results.append(moved.addcmul_(inverse, eta_change[..., None, None]))
-            if call.wanted & 2:
-                at_identity = matrix_lpdf_from_logs.tangents((factor.new_zeros(size), eta), call)
-                results.append(trace + at_identity((0.0, eta_direction), False)[-1])
-            return results
-
-        return tangents
+        (matrix, eta), (direction, of_eta), wide = arguments, probe.directions, torch.float64
+        size, factor = matrix.shape[-1], squares.cholesky(matrix)
+        weight, eta_change = (placed(x, wide, matrix.device) for x in or_zeros((eta, of_eta)))
+        value, in_eta = _C.evaluate_matrices(self.name, (matrix, eta, factor), size, 0b100, wide, wide)
+        inverse = squares.weighted_inverse(factor, factor.new_ones(1), wide)
+        left = torch.zeros_like(inverse) if direction is None else inverse @ direction.double()
+        trace, weight = left.diagonal(0, -2, -1).sum(-1), weight - 1
+        results = [weight * trace + in_eta * eta_change]
+        if call.wanted & 1:
+            moved = left @ inverse
+            moved = (moved + moved.mT) * (weight[..., None, None] / -2)
+            results.append(moved.addcmul_(inverse, eta_change[..., None, None]))
+        if call.wanted & 2:  # the constant's curvature is that at the identity
+            given = factor.new_zeros(size), eta, None, of_eta
+            op = f"{matrix_lpdf_from_logs.name}_tangent"
+            results.append(trace + _C.evaluate_matrices(op, or_zeros(given), size, 0b100, wide, wide)[1])
+        return if_finite([value]) and if_finite(results)
 
 
 class _CovarianceLKJ(Kernel):

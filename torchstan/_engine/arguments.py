@@ -64,6 +64,10 @@ def as_tensors(arguments: Iterable[Argument]) -> list[Tensor]:
     ]
 
 
+def or_zeros(arguments: Iterable[Argument | None]) -> list[Argument]:
+    return [0.0 if x is None else x for x in arguments]
+
+
 def placed(x: Tensor | float, dtype: torch.dtype, device: torch.device) -> Tensor:
     """A number or a CPU scalar reaches a GPU as a kernel's argument, since a copy would wait for it."""
     if not isinstance(x, Tensor):

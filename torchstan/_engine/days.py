@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .. import _C
 from . import modes
-from .arguments import Argument, as_tensors, broadcast_shape, shape_of
-from .curvature import Tangents
-from .derivatives import batch_first
+from .arguments import Argument, as_tensors, broadcast_shape, or_zeros, shape_of
+from .curvature import Probe, if_finite
+from .derivatives import Gradients, batch_first
 from .fused import Call, chain_rule
 from .kernel import Kernel
 
@@ -60,26 +60,21 @@ class DaysKernel(Kernel):
             results[0] = results[0].to(dtype)
         return results
 
-    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents:
-        (form, days, *batch), first = arguments, self.first_parameter
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
+        (form, days, *batch), first, wide = arguments, self.first_parameter, torch.float64
         op, outputs = f"{self.name}_tangent", 1 | call.wanted >> first << 1
 
-        def along(*directions: Argument) -> list[Tensor]:
-            given = form, 0, *batch, *directions
-            return _C.evaluate_matrices(op, given, shape_of(days)[0], outputs, torch.float64, torch.float64)
+        def along(directions: Sequence[Argument]) -> list[Tensor]:
+            return _C.evaluate_matrices(op, (form, 0, *batch, *directions), len(days), outputs, wide, wide)
 
-        @functools.cache
-        def column(j: int) -> Tensor:
-            return torch.stack(along(*[float(i == j) for i in range(first, len(arguments))]))
+        def column(j: int) -> Any:
+            unit = [float(i == j) for i in range(first, len(arguments))]
+            return probe.remembered(j, lambda: torch.stack(along(unit)))
 
-        def tangents(directions: Sequence[Any], _: bool) -> list[Tensor]:
-            if not modes.keeps_graph():
-                return along(*directions[first:])
-            # A Hessian by rows comes back here once for each.
-            moving = [(j, x) for j, x in enumerate(directions) if isinstance(x, Tensor)]
-            return [*functools.reduce(torch.add, [column(j) * _with_days(x) for j, x in moving])]
-
-        return tangents
+        if not (probe.memo or modes.keeps_graph()):
+            return if_finite(along(or_zeros(probe.directions[first:])))
+        terms = [column(j) * _with_days(x) for j, x in enumerate(probe.directions) if x is not None]
+        return if_finite(functools.reduce(torch.add, terms).unbind())
 
     def backward(
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool

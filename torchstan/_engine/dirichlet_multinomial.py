@@ -10,6 +10,8 @@ from torch import Tensor
 from .. import _C
 from . import modes
 from .arguments import Argument, broadcast_shape, shape_of
+from .curvature import Probe, if_finite
+from .derivatives import Gradients
 from .fused import Call, chain_rule
 from .kernel import Kernel
 
@@ -26,6 +28,14 @@ def count_totals(ns: Tensor) -> Tensor:
 def _later_totals(values: Tensor) -> Tensor:
     """For each category but the last, the total of those after it."""
     return values[..., 1:].flip(-1).cumsum(-1).flip(-1)
+
+
+def _other_totals(values: Tensor) -> Tensor:
+    """For each category the total of the others, with no subtraction."""
+    totals = torch.zeros_like(values)
+    totals[..., :-1] = _later_totals(values)
+    totals[..., 1:] += values[..., :-1].cumsum(-1)
+    return totals
 
 
 class DirichletMultinomialKernel(Kernel):
@@ -58,8 +68,22 @@ class DirichletMultinomialKernel(Kernel):
             *chain_rule(gradient if call.total else gradient.unsqueeze(-1), partials, tensors[1:], direct),
         ]
 
-    def tangents(self, arguments: Sequence[Argument], call: Call) -> None:
-        """The Hessian's closed form would cancel at a dominant category."""
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
+        """The partial in a shape is that of its count's beta-binomial law, against all other categories."""
+        (ns, alpha), direction = arguments, probe.directions[1].double()
+
+        def hessian() -> list[Tensor]:
+            marginal = ns, _C.count_totals(ns), alpha, _other_totals(alpha.double())
+            return _C.hessian(self.beta_binomial.name, marginal, torch.float64)[:2]
+
+        own, across = probe.remembered("hessian", hessian)
+        results: list[Any] = [None, (own * direction).addcmul_(across, _other_totals(direction))]
+        if probe.needed[0]:
+            _, partial = probe.remembered(
+                "partial", lambda: self.evaluate(arguments, _ALPHA, torch.float64, False)
+            )
+            results[0] = (partial * direction).sum(-1)
+        return if_finite(results)
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """Each count is beta-binomial among the trials that the categories before it left."""

@@ -11,7 +11,7 @@ from torch.autograd import Function
 from .. import _C
 from . import mahalanobis, modes
 from .arguments import Argument, as_tensors, broadcast_shape
-from .curvature import are_finite, with_curvature
+from .curvature import Probe, if_finite, with_curvature
 from .derivatives import Gradients, gradients_of
 from .masking import can_look_at, factorise, is_known_true, nan_where
 from .matrices import run
@@ -94,13 +94,14 @@ def _are_lone(factor: Tensor, unit: Tensor) -> bool:
     return factor.shape[:-2] == unit.shape and is_known_true(unit == 1)
 
 
-def _lone_curvature(tensors: Sequence[Tensor], directions: Sequence[Any], _: object) -> Gradients | None:
-    changes = run(
-        "lone_distance_tangent", tensors[2].shape[-1], torch.float64, *tensors, *directions, None, None
+def _lone_curvature(probe: Probe, *tensors: Tensor) -> Gradients | None:
+    factor = tensors[2]
+    if not is_known_true(factor.diagonal(0, -2, -1) > 0):
+        return None
+    of_squared, of_log_scale, in_difference, in_factor = run(
+        "lone_distance_tangent", factor.shape[-1], torch.float64, *tensors, *probe.directions, None, None
     )
-    of_squared, of_log_scale, in_difference, in_factor = changes
-    is_valid = are_finite(changes) and is_known_true(tensors[2].diagonal(0, -2, -1) > 0)
-    return [in_difference, -in_difference, in_factor, of_squared, of_log_scale] if is_valid else None
+    return if_finite([in_difference, -in_difference, in_factor, of_squared, of_log_scale])
 
 
 def _by_formula(needed: Sequence[bool], unit: Tensor, *tensors: Tensor) -> Gradients:

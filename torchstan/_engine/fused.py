@@ -14,8 +14,9 @@ from torch.autograd import Function
 from .. import _C
 from . import modes, operators
 from .arguments import Argument, as_tensors
-from .curvature import differentiable_gradients
-from .derivatives import masked_product, refuse_count_derivative
+from .curvature import Probe, with_curvature
+from .derivatives import Gradients, gradients_of, masked_product, refuse_count_derivative
+from .masking import can_look_at
 
 if TYPE_CHECKING:
     from .kernel import Kernel
@@ -82,8 +83,7 @@ class Fused(Function):
         if call.wanted & ((1 << kernel.counts) - 1):
             refuse_count_derivative(kernel.name, ctx.needs_input_grad.index(True) - 1)
         if torch.is_grad_enabled():
-            arguments = _with_numbers(saved[:arity], numbers)
-            return None, *differentiable_gradients(call, gradient, arguments, saved[arity:])
+            return None, *_differentiable_gradients(call, gradient, numbers, saved[:arity], saved[arity:])
         direct = call.direct and not torch.compiler.is_compiling() and modes.is_plain((gradient,))
         if len(saved) == arity:
             return None, *_recomputed_gradients(call, gradient, numbers, saved, direct)
@@ -107,3 +107,32 @@ def _recomputed_gradients(
     reals = call.wanted >> kernel.counts
     gradients = iter(_C.recompute_gradients(kernel.name, arguments, reals, call.dtype, gradient))
     return [next(gradients) if call.wanted >> i & 1 else None for i in range(len(tensors))]
+
+
+def _differentiable_gradients(
+    call: Call,
+    gradient: Tensor,
+    numbers: dict[int, float],
+    tensors: Sequence[Any],
+    partials: Sequence[Tensor],
+) -> Gradients:
+    """For ``create_graph``, to which the saved partials alone would be constants."""
+    kernel = call.kernel
+
+    def by_formula(gradient: Tensor, *tensors: Tensor | None) -> Gradients:
+        # Views keep the gradients apart where two arguments are one tensor, or one comes from another.
+        views = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
+        value = kernel.generally(views, call.dtype, call.total)
+        return gradients_of(
+            [value], [gradient], views, [bool(call.wanted >> i & 1) for i in range(len(views))], True
+        )
+
+    def curvature(probe: Probe, gradient: Tensor, *tensors: Tensor | None) -> Gradients | None:
+        changes: Any = kernel.tangents(call, _with_numbers(tensors, numbers), probe)
+        return changes and [changes[0], *kernel.backward(call, gradient, tensors, changes[1:], True)]
+
+    if not (call.direct and kernel.has_tangents(call) and can_look_at(gradient)):
+        return by_formula(gradient, *tensors)
+    with torch.no_grad():
+        gradients = kernel.backward(call, gradient, tensors, partials, True)
+    return with_curvature(gradients, (gradient, *tensors), curvature, by_formula)

@@ -19,12 +19,16 @@ from .arguments import (
     shape_of,
     working_dtype,
 )
-from .curvature import Tangents, elementwise_tangents
+from .curvature import Probe
 from .derivatives import (
+    Gradients,
     ValueAlone,
     ValueAndPartials,
     batch_first,
     likely_partials,
+    positions,
+    symmetric,
+    weighted_sum,
 )
 from .fused import Call, apply_fused, chain_rule
 
@@ -152,6 +156,26 @@ class Kernel:
         )
         return [next(gradients) if wanted >> i & 1 else None for i in range(len(tensors))]
 
-    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents | None:
-        """Of the results of ``evaluate``, or None if second derivatives must take the general route."""
-        return elementwise_tangents(arguments, call)
+    def has_tangents(self, call: Call) -> bool:
+        return True
+
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
+        """The derivative of each result of ``evaluate`` along the probe's directions, or None at an edge.
+
+        They are for each element, even of a total. That of the value may be None unless ``probe.needed[0]``.
+        """
+        dtype, moving = working_dtype(call.dtype), positions(call.wanted)
+        given = [(j, x) for j, x in enumerate(probe.directions) if x is not None]
+        hessian = probe.remembered(
+            "hessian",
+            lambda: symmetric(moving, _C.hessian(self.name, arguments, dtype, call.wanted >> self.counts)),
+        )
+        results = [None, *[weighted_sum(dtype, [(x, hessian[i, j]) for j, x in given]) for i in moving]]
+        if probe.needed[0]:
+            _, *partials = probe.remembered(
+                "partials", lambda: self.evaluate(arguments, call.wanted, dtype, False)
+            )
+            results[0] = weighted_sum(
+                dtype, zip([probe.directions[i] for i in moving], partials, strict=True)
+            )
+        return results

@@ -16,8 +16,8 @@ from torch.autograd import Function
 
 from .. import _C
 from . import modes
-from .arguments import Argument, broadcast_shape, check_type, result_dtype, shape_of, working_dtype
-from .curvature import Tangents, are_finite, with_curvature
+from .arguments import Argument, broadcast_shape, check_type, or_zeros, result_dtype, shape_of, working_dtype
+from .curvature import Probe, if_finite, with_curvature
 from .derivatives import Gradients, gradients_of
 from .fused import Call, chain_rule
 from .kernel import Kernel
@@ -54,7 +54,7 @@ def part_shape(part: str, size: int) -> tuple[int, ...]:
 
 def run(op: str, size: int, dtype: torch.dtype, *arguments: Argument | None) -> list[Tensor]:
     """Every output of a row op on plain tensors. None is an argument of zeros."""
-    return _C.evaluate_matrices(op, [0.0 if x is None else x for x in arguments], size, 0, dtype, dtype)
+    return _C.evaluate_matrices(op, or_zeros(arguments), size, 0, dtype, dtype)
 
 
 class MatrixDensity(Kernel):
@@ -100,11 +100,10 @@ class MatrixDensity(Kernel):
         results[0] = value if value.dtype is dtype else value.to(dtype)
         return results
 
-    def tangents(self, arguments: Sequence[Argument], call: Call) -> Tangents:
-        op, size = f"{self.name}_tangent", self.split(arguments[0])[1]
-        return lambda directions, _: _C.evaluate_matrices(
-            op, (*arguments, *directions), size, call.wanted << 1, torch.float64, torch.float64
-        )
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
+        op, size, wide = f"{self.name}_tangent", self.split(arguments[0])[1], torch.float64
+        given = *arguments, *or_zeros(probe.directions)
+        return if_finite(_C.evaluate_matrices(op, given, size, call.wanted << 1, wide, wide))
 
     def allocate(
         self, arguments: Sequence[Tensor], wanted: int, dtype: torch.dtype, total: bool
@@ -209,18 +208,14 @@ class MatrixMap:
         with torch.enable_grad():
             return gradients_of(self.generally(x, dtype), gradients, [x], [True], create_graph)
 
-    def curvature(
-        self, tensors: Sequence[Any], directions: Sequence[Tensor], needed: Sequence[bool]
-    ) -> Gradients | None:
+    def curvature(self, probe: Probe, x: Tensor, *gradients: Tensor | None) -> Gradients | None:
         """The backward of ``pull_back``."""
-        (x, *gradients), (direction,) = tensors, directions
-        size = self.split(x)[1]
+        (direction,), size = probe.directions, self.split(x)[1]
         in_gradients: Any = (
-            self.forward_tangents(x, size, direction) if any(needed[1:]) else [None] * len(gradients)
+            self.forward_tangents(x, size, direction) if any(probe.needed[1:]) else [None] * len(gradients)
         )
-        every = self.reverse_tangent(x, size, direction, *gradients), *in_gradients
-        results = [result if need else None for result, need in zip(every, needed, strict=True)]
-        return results if are_finite(results) else None
+        results = self.reverse_tangent(x, size, direction, *gradients), *in_gradients
+        return if_finite([each if need else None for each, need in zip(results, probe.needed, strict=True)])
 
     def forward_tangents(self, x: Tensor, size: int, direction: Tensor) -> list[Tensor]:
         """The derivatives of ``forward`` along a direction of x, in float64."""

@@ -96,10 +96,14 @@ def _requested_inputs() -> list[Any]:
 
     The engine tells whether a node will run, but not whether its gradient is also to be returned.
     """
-    frame: FrameType | None = sys._getframe()
+    own = _engine_call_above(sys._getframe())
+    return _inputs_of_waiting_threads() if own is None else _inputs_in(own)
+
+
+def _engine_call_above(frame: FrameType | None) -> FrameType | None:
     while frame is not None and frame.f_code is not _RUN_BACKWARD:
         frame = frame.f_back
-    return _inputs_of_waiting_threads() if frame is None else _inputs_in(frame)
+    return frame
 
 
 def _inputs_in(frame: FrameType) -> list[Any]:
@@ -107,13 +111,16 @@ def _inputs_in(frame: FrameType) -> list[Any]:
 
 
 def _inputs_of_waiting_threads() -> list[Any]:
-    """A GPU's backward runs in a thread of its own, while its caller waits in the engine."""
+    """A GPU's backward runs in a thread of its own, while its caller waits or runs CPU nodes."""
     # Before Python 3.12, a collection can let another thread free a frame in the middle of a look at it.
     if collects := gc.isenabled():
         gc.disable()
     try:
-        frames = sys._current_frames().values()
-        return [x for frame in frames if frame.f_code is _RUN_BACKWARD for x in _inputs_in(frame)]
+        tops = sys._current_frames().values()
+        calls = [top for top in tops if top.f_code is _RUN_BACKWARD] or filter(
+            None, map(_engine_call_above, tops)
+        )
+        return [x for call in calls for x in _inputs_in(call)]
     finally:
         if collects:
             gc.enable()

@@ -10,8 +10,8 @@ from torch import Tensor
 from .. import _C
 from . import modes
 from .arguments import Argument, broadcast_shape, shape_of, working_dtype
-from .curvature import Tangents
-from .derivatives import batch_first, masked_product
+from .curvature import Probe, if_finite
+from .derivatives import Gradients, batch_first, masked_product
 from .fused import Call, chain_rule
 from .kernel import Kernel, reduced
 from .masking import finite_part, is_known_finite, poison, safe_from_autocast, without_autocast
@@ -110,30 +110,33 @@ class RegressionKernel(Kernel):
         rows = [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
         return rows + [arguments[3].shape] * bool(wanted & _BETA and arguments[1].is_cpu)
 
-    def tangents(self, arguments: Sequence[Any], call: Call) -> Tangents | None:
+    def has_tangents(self, call: Call) -> bool:
+        return not call.wanted & _X
+
+    def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
         (y, x, alpha, beta, phi), wanted, dtype = arguments, call.wanted, working_dtype(call.dtype)
-        if wanted & _X:
-            return None
 
-        def predictor(alpha: Any, beta: Any) -> Any:
+        def predictor(alpha: Any, beta: Tensor | None) -> Any:
+            """``linear_predictor`` without its guards: what is not finite goes by the general route."""
+            if beta is None:
+                return alpha
             with without_autocast(x.device):
-                return beta.to(dtype) @ x.to(dtype).mT + alpha if isinstance(beta, Tensor) else alpha
+                product = beta.to(dtype) @ x.to(dtype).mT
+            return product if alpha is None else product + alpha
 
-        with torch.no_grad():
-            eta = predictor(alpha, beta)
+        eta = probe.remembered("eta", lambda: predictor(alpha, beta))
         moving = bool(wanted & (_ALPHA | _BETA)) << 1 | bool(wanted & _PHI) << 2
-        of_rows: Any = self.likelihood.tangents(
-            (y, eta, phi), replace(call, kernel=self.likelihood, wanted=moving)
+        directions = None, predictor(*probe.directions[2:4]), probe.directions[4]
+        changes: Any = self.likelihood.tangents(
+            replace(call, wanted=moving), (y, eta, phi), replace(probe, directions=directions)
         )
-
-        def tangents(directions: Sequence[Argument], of_value: bool) -> list[Any]:
-            value, *rows = of_rows((0.0, predictor(*directions[2:4]), directions[4]), of_value)
-            pulled = [_beta_gradient(rows[0], x, beta)] if wanted & _BETA else []
-            if not call.total:
-                return [value, *rows, *pulled]
-            return [value, *rows[: bool(wanted & _ALPHA)], *pulled, *rows[-1:] * bool(wanted & _PHI)]
-
-        return tangents
+        if not if_finite([eta, *changes]):
+            return None
+        value, *rows = changes
+        pulled = [_beta_gradient(rows[0], x, beta)] if wanted & _BETA else []
+        if not call.total:
+            return [value, *rows, *pulled]
+        return [value, *rows[: bool(wanted & _ALPHA)], *pulled, *rows[-1:] * bool(wanted & _PHI)]
 
     def backward(
         self, call: Call, gradient: Tensor, tensors: Sequence[Any], partials: Sequence[Tensor], direct: bool
@@ -145,7 +148,8 @@ class RegressionKernel(Kernel):
         gradients: dict[int, Tensor | None] = {}
         if wanted & _BETA and x.is_cpu:
             *partials, of_total = partials
-            if (weight := _common_value(gradient, direct)) is not None:
+            weight = _common_value(gradient, direct)
+            if weight is not None and (not direct or is_known_finite(of_total)):
                 (gradients[_BETA],) = chain_rule(weight, [of_total], [beta], direct)
                 wanted &= ~_BETA
         if wanted & _X:
@@ -164,7 +168,8 @@ class RegressionKernel(Kernel):
 
 def _common_value(tensor: Tensor, may_look: bool) -> Tensor | None:
     """What every element is known to equal."""
-    if tensor.numel() == 0:
+    # A trace that is not the compiler's has no guard on strides.
+    if tensor.numel() == 0 or not (may_look or torch.compiler.is_compiling()):
         return None
     first = tensor[(0,) * tensor.ndim]
     is_even = not any(tensor.stride()) or (may_look and _C.is_valid("check_interval", (tensor, 0, 0, first)))

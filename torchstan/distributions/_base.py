@@ -79,7 +79,7 @@ class KernelDistribution(Distribution):
             self._validate_args = validate_args
         # A compiled graph cannot raise on its data; there an invalid element is NaN.
         if self._validate_args and not is_compiling():
-            self._validate_parameters()
+            self._validate_parameters(given)
 
     def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         if self._event_shape:
@@ -118,9 +118,9 @@ class KernelDistribution(Distribution):
         check = _validation.check_for(cls._rules[name], cls._limits.get(name))
         return _validation.RememberingCheck(check) if name in cls._data else check
 
-    def _validate_parameters(self) -> None:
-        check_of, direct = self._check_of, is_unobserved([*self._given.values()])
-        for name, value in self._given.items():
+    def _validate_parameters(self, given: dict[str, Any]) -> None:
+        check_of, direct = self._check_of, is_unobserved([*given.values()])
+        for name, value in given.items():
             if not check_of(name)(value, direct):
                 finite = f"be finite or {self._limits[name]}" if name in self._limits else "be finite"
                 expected = f"{finite} and satisfy the constraint {self._rules[name]}"

@@ -99,7 +99,7 @@ def _is_positive_definite(value: Any, direct: bool) -> bool:
 
 is_count = check_for(constraints.nonnegative_integer)
 is_finite = check_for(constraints.real)
-is_log_mass = check_for(constraints.real, -math.inf)
+is_logarithm = check_for(constraints.real, -math.inf)
 _is_positive = check_for(constraints.positive)
 
 

@@ -18,7 +18,7 @@ from .._engine.tails import TailKernel
 from ..functional import cdfs
 from ._base import one_of, parameter
 from ._cdf import Count, with_extra_zeros
-from ._validation import is_log_mass, probability_below_one
+from ._validation import is_logarithm, probability_below_one
 
 __all__ = [
     "GammaPoisson",
@@ -339,11 +339,15 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
         return self._tensor("beta")
 
     def _log_mean(self) -> Tensor:
-        return linear_predictor(self.x, self._double("alpha"), self.beta, torch.float64)
+        return self._with_valid_x(linear_predictor(self.x, self._double("alpha"), self.beta, torch.float64))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        result = functional.neg_binomial_2_log_glm_lpmf(self._outcome(value), *self._given.values())
-        if self._validate_args and not is_compiling() and not is_log_mass(result, is_unobserved((result,))):
+        arguments = self._outcome(value), *self._given.values()
+        return self._with_valid_x(functional.neg_binomial_2_log_glm_lpmf(*arguments))
+
+    def _with_valid_x(self, logs: Tensor) -> Tensor:
+        """A fault that the remembered check missed shows as NaN."""
+        if self._validate_args and not is_compiling() and not is_logarithm(logs, is_unobserved((logs,))):
             self._check_of("x").forget()  # type: ignore[attr-defined]
-            self._validate_parameters()
-        return result
+            self._validate_parameters({"x": self._given["x"]})
+        return logs

@@ -109,8 +109,8 @@ class PrimaryCensored(Count):
     def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         return broadcast_shape(["delay", *self._given], [self.delay.batch_shape, *shapes])
 
-    def _validate_parameters(self) -> None:
-        super()._validate_parameters()
+    def _validate_parameters(self, given: dict[str, Any]) -> None:
+        super()._validate_parameters(given)
         pwindow, _, L, D, growth_rate = self._given.values()
         for holding, expected in (
             (L < D, "L to be below D"),
