@@ -94,7 +94,7 @@ def _laplace(budget: float) -> None:
 
 _ALONG_AXES = [
     *(Case(size=size) for size in (10**5, 10**7)),
-    *(Case(size=10**6, task=task) for task in ("value", "hessian", "svi", "nuts")),
+    *(Case(size=10**6, task=task) for task in ("value", "svi", "nuts")),
     *(Case(size=10**6, layout=layout) for layout in ("column", "scalar")),
     Case(size=10**6, memory="strided"),
     Case(size=10**6, precision="float32", shapes="extreme"),
@@ -102,12 +102,25 @@ _ALONG_AXES = [
 _SMALL, _VALUE = Case(size=100, precision="float32"), Case(task="value")
 _DELAYS = ("lognormal", "gamma", "weibull")
 _DAYS = [f"primarycensored_pmf_vectorized {dist}" for dist in _DELAYS]
+_CURVED = [
+    "neg_binomial_2_lpmf",
+    "student_t_lpdf",
+    _DIRICHLET,
+    _GLM,
+    f"{_MULTI_T} K=6",
+    f"{_MULTI_T} K=6, many factors",
+    "LKJCholesky prior K=25",
+    "LKJ prior K=25",
+    "lkj_corr_lpdf K=25",
+    "cholesky_corr_free K=25",
+    _DAYS[0],
+]
 _SLOWEST = [
-    ("tanh", _SMALL),
+    *_each(["tanh", "log_cosh", "corr_constrain"], Case(size=10)),
     *_each(
-        ["tanh", "cholesky_corr_free K=25", "lkj_corr_cholesky_lpdf K=25", "lkj_corr_lpdf K=25", _DIRICHLET],
-        Case(task="hessian", size=10**6),
+        ["tanh", "digamma_diff", "yule_simon_lpmf", "multi_student_t_lpdf K=6"], Case(size=10, task="hessian")
     ),
+    *_each(["lkj_corr_cholesky_lpdf K=25", f"{_MULTI_T} K=6, many factors", _DAYS[0]], _VALUE),
     ("multi_student_t sample K=50", Case(precision="float32")),
 ]
 
@@ -131,6 +144,11 @@ TABLES: dict[str, Callable[[float], None]] = {
     ),
     "Other cases": functools.partial(
         _rows, [("neg_binomial_2_lpmf", case) for case in _ALONG_AXES], [*_EAGER, "validating"]
+    ),
+    "Second derivatives": functools.partial(
+        _rows,
+        _each(_CURVED, Case(size=3 * 10**5, task="hessian")),
+        ["summed", "function", "class", "torch", "JAX"],
     ),
     "Small inputs": functools.partial(
         _rows,
