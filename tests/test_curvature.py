@@ -73,9 +73,10 @@ def test_ordinary_input_takes_no_general_route(op, monkeypatch):
 @pytest.mark.parametrize("reduction", ["none", "sum"])
 @pytest.mark.parametrize("needs", [(1, 1, 1), (1, 0, 0), (0, 1, 0), (0, 0, 1), (0, 1, 1), (1, 0, 1)], ids=str)
 @pytest.mark.parametrize("batch", [(), (2,)], ids=str)
-def test_regression(batch, needs, reduction, monkeypatch):
+@pytest.mark.parametrize("rows", [21, 22_000])
+def test_regression(rows, batch, needs, reduction, monkeypatch):
     monkeypatch.delattr(RegressionKernel, "_unfused")
-    y, x, *reals = GLM.sample((*batch, 21))
+    y, x, *reals = GLM.sample((*batch, rows))
     reduce, needs = torch.sum if reduction == "sum" else torch.clone, [*map(bool, needs)]
     assert_close(
         products(

@@ -146,7 +146,8 @@ def test_a_wrong_shape_is_named(position, wrong, message):
 
 @pytest.mark.parametrize("reduce", [torch.sum, torch.mean, lambda x: 0 * x.sum(), lambda x: x.sum(-1)[1]])
 def test_rows_that_all_get_the_same_weight(reduce, backend_device):
-    y, x, *parameters = GLM.sample((2, 600), backend_device)
+    y, x, *parameters = GLM.sample((2, 1100), backend_device, columns=60)
+    parameters[1] /= 8
     leaves = [p.requires_grad_() for p in parameters]
     ours, textbook = (torch.autograd.grad(reduce(f(y, x, *leaves)), leaves) for f in (glm_lpmf, GLM.textbook))
     torch.testing.assert_close(ours, textbook)
@@ -154,7 +155,7 @@ def test_rows_that_all_get_the_same_weight(reduce, backend_device):
 
 @pytest.mark.parametrize("use", [None, lambda law, y: law.log_prob(y), lambda law, y: law.sample()])
 def test_validation_notices_an_x_that_was_spoilt_after_it_passed(use, device):
-    y, x, *parameters = GLM.sample((30,), device)
+    y, x, *parameters = GLM.sample((1100,), device, columns=60)
     for _ in range(2):
         NegativeBinomial2LogGLM(x, *parameters).log_prob(y)
     (x.data if use else x)[3, 0] = math.inf
@@ -164,17 +165,17 @@ def test_validation_notices_an_x_that_was_spoilt_after_it_passed(use, device):
 
 
 def test_a_recorded_backward_does_not_assume_equal_weights():
-    y, x, alpha, beta, phi = GLM.sample((5,))
+    y, x, alpha, beta, phi = GLM.sample((30_000,))
 
     def pull_back(lpmf):
         return lambda beta, weights: torch.autograd.grad(lpmf(y, x, alpha, beta, phi), beta, weights)[0]
 
-    recorded = make_fx(pull_back(glm_lpmf))(beta.requires_grad_(), x.new_ones(1).expand(5))
+    recorded = make_fx(pull_back(glm_lpmf))(beta.requires_grad_(), x.new_ones(1).expand(len(x)))
     torch.testing.assert_close(recorded(beta, x[:, 0]), pull_back(GLM.textbook)(beta, x[:, 0]))
 
 
 def test_a_small_weight_keeps_a_huge_gradient_in_range(device):
     """Each row's partial in its predictor is (y - 1) / 2."""
-    x, beta = torch.full((1000, 1), 1e36, device=device), torch.zeros(1, device=device, requires_grad=True)
+    x, beta = torch.full((2**16, 1), 1e36, device=device), torch.zeros(1, device=device, requires_grad=True)
     glm_lpmf(9, x, 0.0, beta, 1.0).mean().backward()
     assert beta.grad.item() == pytest.approx(4e36, rel=1e-5)

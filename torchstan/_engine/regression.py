@@ -18,6 +18,10 @@ from .masking import finite_part, is_known_finite, poison, safe_from_autocast, w
 
 # The bits of the arguments (y, x, alpha, beta, phi).
 _X, _ALPHA, _BETA, _PHI = 2, 4, 8, 16
+# Asks for the total's partial in beta after those of the rows. Most callers only sum the rows, and then
+# backward need not read x again.
+_AS_IF_SUMMED = 32
+LARGE_X = 2**16  # elements; below this, another pass over x costs less than avoiding it
 
 
 def linear_predictor(x: Tensor, alpha: Tensor, beta: Tensor, dtype: torch.dtype) -> Tensor:
@@ -67,6 +71,14 @@ class RegressionKernel(Kernel):
             return reduced(super().differentiably(arguments, working_dtype(dtype), False), dtype, total)
         return super().differentiably(arguments, dtype, total)
 
+    def _fused(
+        self, arguments: Sequence[Any], wanted: int, dtype: torch.dtype, total: bool, direct: bool
+    ) -> Tensor:
+        x = arguments[1]
+        if wanted & _BETA and direct and not total and x.is_cpu and x.numel() >= LARGE_X:
+            wanted |= _AS_IF_SUMMED
+        return super()._fused(arguments, wanted, dtype, total, direct)
+
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         if self._fuses(arguments[1]) and modes.is_value_only():
             return self.value_alone(arguments, dtype, total)
@@ -89,14 +101,10 @@ class RegressionKernel(Kernel):
     def evaluate(
         self, arguments: Sequence[Argument], wanted: int, dtype: torch.dtype, total: bool
     ) -> list[Tensor]:
-        """A total has a partial in each wanted argument; each row has one in the predictor and in phi.
-
-        On the CPU the total's partial in beta comes last with those of the rows. Most callers only sum them,
-        and then backward need not read x again.
-        """
+        """A total has a partial in each wanted argument; each row has one in the predictor and in phi."""
         y, x, alpha, beta, phi = arguments
         partials = bool(wanted & (_ALPHA if total else _X | _ALPHA | _BETA)) | bool(wanted & _PHI) << 1
-        wants_beta = bool(wanted & _BETA) and (total or x.is_cpu)  # type: ignore[union-attr]
+        wants_beta = bool(wanted & (_BETA if total else _AS_IF_SUMMED))
         results = _C.evaluate(
             self.likelihood.name, (y, alpha, phi), partials, dtype, total, (x, beta), wants_beta
         )
@@ -107,8 +115,7 @@ class RegressionKernel(Kernel):
     def partial_shapes(self, arguments: Sequence[Tensor], wanted: int, total: bool) -> list[tuple[int, ...]]:
         if total:
             return super().partial_shapes(arguments, wanted, total)
-        rows = [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
-        return rows + [arguments[3].shape] * bool(wanted & _BETA and arguments[1].is_cpu)
+        return [self.result_shape(arguments)] * (bool(wanted & (_X | _ALPHA | _BETA)) + bool(wanted & _PHI))
 
     def has_tangents(self, call: Call) -> bool:
         return not call.wanted & _X
@@ -133,7 +140,9 @@ class RegressionKernel(Kernel):
         if not if_finite([eta, *changes]):
             return None
         value, *rows = changes
-        pulled = [_beta_gradient(rows[0], x, beta)] if wanted & _BETA else []
+        pulled = (
+            [_beta_gradient(rows[0], x, beta)] if wanted & (_BETA if call.total else _AS_IF_SUMMED) else []
+        )
         if not call.total:
             return [value, *rows, *pulled]
         return [value, *rows[: bool(wanted & _ALPHA)], *pulled, *rows[-1:] * bool(wanted & _PHI)]
@@ -146,10 +155,9 @@ class RegressionKernel(Kernel):
         _, x, alpha, beta, phi = tensors
         wanted = call.wanted
         gradients: dict[int, Tensor | None] = {}
-        if wanted & _BETA and x.is_cpu:
+        if wanted & _AS_IF_SUMMED:
             *partials, of_total = partials
-            weight = _common_value(gradient, direct)
-            if weight is not None and (not direct or is_known_finite(of_total)):
+            if direct and (weight := _common_value(gradient)) is not None and is_known_finite(of_total):
                 (gradients[_BETA],) = chain_rule(weight, [of_total], [beta], direct)
                 wanted &= ~_BETA
         if wanted & _X:
@@ -166,14 +174,12 @@ class RegressionKernel(Kernel):
         return [None, *map(gradients.get, (_X, _ALPHA, _BETA, _PHI))]
 
 
-def _common_value(tensor: Tensor, may_look: bool) -> Tensor | None:
-    """What every element is known to equal."""
-    # A trace that is not the compiler's has no guard on strides.
-    if tensor.numel() == 0 or not (may_look or torch.compiler.is_compiling()):
+def _common_value(tensor: Tensor) -> Tensor | None:
+    """What every element equals."""
+    if tensor.numel() == 0:
         return None
     first = tensor[(0,) * tensor.ndim]
-    is_even = not any(tensor.stride()) or (may_look and _C.is_valid("check_interval", (tensor, 0, 0, first)))
-    return first if is_even else None
+    return first if not any(tensor.stride()) or _C.is_valid("check_interval", (tensor, 0, 0, first)) else None
 
 
 def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:

@@ -48,7 +48,6 @@ class KernelDistribution(Distribution):
     _limits: ClassVar[dict[str, float]] = {}
     # The constraints of what the kernels take. A user's subclass may declare other arg_constraints.
     _rules: ClassVar[dict[str, Constraint]] = {}
-    _data: ClassVar[tuple[str, ...]] = ()  # the parameters that get a RememberingCheck
     _is_expanded = False
     _template: Tensor | None = None
     # What expand copies under torch.compile, which cannot list an object's attributes in every version.
@@ -115,8 +114,7 @@ class KernelDistribution(Distribution):
     @classmethod
     @functools.cache
     def _check_of(cls, name: str) -> _validation.Check:
-        check = _validation.check_for(cls._rules[name], cls._limits.get(name))
-        return _validation.RememberingCheck(check) if name in cls._data else check
+        return _validation.check_for(cls._rules[name], cls._limits.get(name))
 
     def _validate_parameters(self, given: dict[str, Any]) -> None:
         check_of, direct = self._check_of, is_unobserved([*given.values()])

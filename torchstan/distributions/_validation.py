@@ -54,28 +54,20 @@ def check_for(constraint: constraints.Constraint, limit: float | None = None) ->
     return lambda value, direct: is_finite(value, direct) and modes.is_all_true(rule.check(value))
 
 
-class RememberingCheck:
-    """For data that is the same from step to step: the tensor that passed last passes until torch writes it.
+class LastValid:
+    """Data that is the same from step to step. It stays valid until torch writes to it.
 
-    Writes through ``.data`` or NumPy go unseen, so the caller must notice their faults some other way.
+    Writes through ``.data`` or NumPy go unseen, so the user of this must notice their faults some other way.
     """
 
-    def __init__(self, check: Check) -> None:
-        self._check = check
-        self._passed: tuple[Callable[[], object], int] = (lambda: None, -1)
+    _tensor_and_version: tuple[Callable[[], object], int] | None = None
 
-    def __call__(self, value: Argument, direct: bool) -> bool:
-        if not direct or not isinstance(value, Tensor) or (version := modes.version_of(value)) < 0:
-            return self._check(value, direct)
-        last, last_version = self._passed
-        if last() is value and last_version == version:
-            return True
-        if passes := self._check(value, direct):
-            self._passed = weakref.ref(value), version
-        return passes
+    def __contains__(self, value: Tensor) -> bool:
+        last = self._tensor_and_version
+        return last is not None and last[0]() is value and last[1] == modes.version_of(value) >= 0
 
-    def forget(self) -> None:
-        self._passed = (lambda: None, -1)
+    def remember(self, value: Tensor | None) -> None:
+        self._tensor_and_version = None if value is None else (weakref.ref(value), modes.version_of(value))
 
 
 def _is_lower_cholesky(value: Any, direct: bool) -> bool:

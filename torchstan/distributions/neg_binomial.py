@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,12 +14,12 @@ from .. import functional
 from .._engine import Argument, Kernel
 from .._engine.arguments import broadcast_shape
 from .._engine.modes import is_unobserved
-from .._engine.regression import linear_predictor, product_shape
+from .._engine.regression import LARGE_X, linear_predictor, product_shape
 from .._engine.tails import TailKernel
 from ..functional import cdfs
 from ._base import one_of, parameter
 from ._cdf import Count, with_extra_zeros
-from ._validation import is_logarithm, probability_below_one
+from ._validation import LastValid, is_logarithm, probability_below_one
 
 __all__ = [
     "GammaPoisson",
@@ -316,7 +317,9 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
         "phi": constraints.positive,
     }
     _limits = {"alpha": -math.inf, "phi": math.inf}
-    _data = ("x",)  # reading x again would take as long as the kernel does
+    _valid_x = LastValid()  # reading a large x again would take as long as the kernel does
+    _trusts_x = False
+    _copied = (*MeanAndPrecision._copied, "_trusts_x")
 
     alpha = parameter("alpha")
     phi = parameter("phi")
@@ -329,6 +332,16 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
     def _batch_shape_of(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         x, alpha, beta, phi = shapes
         return broadcast_shape(("x @ beta", "alpha", "phi"), (product_shape(x, beta), alpha, phi))
+
+    def _validate_parameters(self, given: dict[str, Any]) -> None:
+        x = given["x"]
+        remembers = is_unobserved((x,)) and x.numel() >= LARGE_X
+        self._trusts_x = remembers and x in self._valid_x
+        super()._validate_parameters(
+            {k: v for k, v in given.items() if k != "x"} if self._trusts_x else given
+        )
+        if remembers:
+            self._valid_x.remember(x)
 
     @property
     def x(self) -> Tensor:
@@ -346,8 +359,8 @@ class NegativeBinomial2LogGLM(MeanAndPrecision):
         return self._with_valid_x(functional.neg_binomial_2_log_glm_lpmf(*arguments))
 
     def _with_valid_x(self, logs: Tensor) -> Tensor:
-        """A fault that the remembered check missed shows as NaN."""
-        if self._validate_args and not is_compiling() and not is_logarithm(logs, is_unobserved((logs,))):
-            self._check_of("x").forget()  # type: ignore[attr-defined]
+        """A fault in an x that was taken on trust shows as NaN."""
+        if self._trusts_x and not is_compiling() and not is_logarithm(logs, is_unobserved((logs,))):
+            self._valid_x.remember(None)
             self._validate_parameters({"x": self._given["x"]})
         return logs
