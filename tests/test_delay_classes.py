@@ -296,3 +296,22 @@ def test_the_example_recovers_the_truth_only_with_truncation(tmp_path):
     pytest.importorskip("matplotlib")
     example["main"](str(tmp_path / "fits.png"))
     assert (tmp_path / "fits.png").stat().st_size > 0
+
+
+@pytest.mark.parametrize("batch", [(), (1, 1, 1)], ids=str)
+@pytest.mark.parametrize("rows", [0, 50_000])
+def test_repeated_rows_of_another_delay_share_their_quadrature(rows, batch, device):
+    """Integrating each row would take tens of gigabytes."""
+
+    class Other(torch.distributions.Exponential):
+        def log_prob(self, value):
+            return self.rate.log() - self.rate * value
+
+    rate = torch.full(batch, 0.5, dtype=torch.float64, device=device, requires_grad=True)
+    d = torch.randint(1, 6, (2, rows), device=device).double()
+    D = torch.randint(6, 9, (rows,), device=device).double()
+    ours = PrimaryCensored(Other(rate), D=D).log_prob(d)
+    edge = rate.expm1() / rate  # P(total > t) = edge e^(-rate t) from t = 1 on
+    exact = (edge * (-rate * d).exp() * -(-rate).expm1() / (1 - edge * (-rate * D).exp())).log()
+    torch.testing.assert_close(ours, exact)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), rate) for x in (ours, exact)))

@@ -126,7 +126,26 @@ class _Pieces:
 def by_quadrature(form: int, times: tuple[Argument, ...], delay: Distribution) -> Tensor:
     """As ``functional.delays.censored``, with L at least 0."""
     device = parameter_like(delay).device
-    d, w, s, L, D, rate = (placed(x, torch.float64, device) for x in times)
+    given = [placed(x, torch.float64, device) for x in times]
+    varying = [x for x in given if x.numel() != 1]
+    if (
+        delay.batch_shape.numel() != 1
+        or not varying
+        or not modes.is_plain(given)
+        or any(x.requires_grad or x.isnan().any() for x in varying)
+    ):
+        return _each_by_quadrature(form, given, delay)
+    # Data in whole days repeat, so under one law each distinct row is integrated once.
+    shape = torch.broadcast_shapes(delay.batch_shape, *[x.shape for x in given])
+    rows = torch.stack([x.expand(shape).flatten() for x in varying], -1)
+    distinct, places = rows.unique(dim=0, return_inverse=True)
+    columns = iter(distinct.unbind(-1))
+    given = [x if x.numel() == 1 else next(columns) for x in given]
+    return _each_by_quadrature(form, given, delay).flatten()[places.view(shape)]
+
+
+def _each_by_quadrature(form: int, times: list[Tensor], delay: Distribution) -> Tensor:
+    d, w, s, L, D, rate = times
     is_valid = (w >= 0) & (s >= 0) & (L >= 0) & (L < D) & ((rate * w).abs() <= LARGEST_GROWTH)
     w, rate, L, D = (
         torch.where(is_valid, x, harmless) for x, harmless in ((w, 1), (rate, 0), (L, 0), (D, 1))
