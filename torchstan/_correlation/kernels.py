@@ -117,19 +117,25 @@ class _MatrixLKJ(MatrixDensity):
     def tangents(self, call: Call, arguments: Sequence[Any], probe: Probe) -> Gradients | None:
         """The log determinant moves by the trace of A V, and the inverse A by -A V A."""
         (matrix, eta), (direction, of_eta), wide = arguments, probe.directions, torch.float64
-        size, factor = matrix.shape[-1], squares.cholesky(matrix)
-        weight, eta_change = (placed(x, wide, matrix.device) for x in or_zeros((eta, of_eta)))
-        value, in_eta = _C.evaluate_matrices(self.name, (matrix, eta, factor), size, 0b100, wide, wide)
-        inverse = squares.weighted_inverse(factor, factor.new_ones(1), wide)
+        size = matrix.shape[-1]
+
+        def at_matrix() -> list[Tensor]:
+            factor = squares.cholesky(matrix)
+            inverse = squares.weighted_inverse(factor, factor.new_ones(1), wide)
+            return [*_C.evaluate_matrices(self.name, (matrix, eta, factor), size, 0b100, wide, wide), inverse]
+
+        value, in_eta, inverse = probe.remembered("at matrix", at_matrix)
+        weight = placed(eta, wide, matrix.device) - 1
+        eta_change = placed(0.0 if of_eta is None else of_eta, wide, matrix.device)
         left = torch.zeros_like(inverse) if direction is None else inverse @ direction.double()
-        trace, weight = left.diagonal(0, -2, -1).sum(-1), weight - 1
+        trace = left.diagonal(0, -2, -1).sum(-1)
         results = [weight * trace + in_eta * eta_change]
         if call.wanted & 1:
             moved = left @ inverse
             moved = (moved + moved.mT) * (weight[..., None, None] / -2)
             results.append(moved.addcmul_(inverse, eta_change[..., None, None]))
         if call.wanted & 2:  # the constant's curvature is that at the identity
-            given = factor.new_zeros(size), eta, None, of_eta
+            given = inverse.new_zeros(size), eta, None, of_eta
             op = f"{matrix_lpdf_from_logs.name}_tangent"
             results.append(trace + _C.evaluate_matrices(op, or_zeros(given), size, 0b100, wide, wide)[1])
         return if_finite([value]) and if_finite(results)

@@ -121,11 +121,10 @@ def _differentiable_gradients(
 
     def by_formula(gradient: Tensor, *tensors: Tensor | None) -> Gradients:
         # Views keep the gradients apart where two arguments are one tensor, or one comes from another.
-        views = as_tensors(numbers[i] if x is None else x.view_as(x) for i, x in enumerate(tensors))
+        views = as_tensors(_with_numbers([None if x is None else x.view_as(x) for x in tensors], numbers))
+        needed = [bool(call.wanted >> i & 1) for i in range(len(views))]
         value = kernel.generally(views, call.dtype, call.total)
-        return gradients_of(
-            [value], [gradient], views, [bool(call.wanted >> i & 1) for i in range(len(views))], True
-        )
+        return gradients_of([value], [gradient], views, needed, True)
 
     def curvature(probe: Probe, gradient: Tensor, *tensors: Tensor | None) -> Gradients | None:
         changes: Any = kernel.tangents(call, _with_numbers(tensors, numbers), probe)
