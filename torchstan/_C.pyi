@@ -29,6 +29,16 @@ def evaluate(
     ``(x, beta)`` adds ``x @ beta`` to the second argument, and the total's partial in beta to the list.
     """
 
+def evaluate_directly(
+    op: str, arguments: tuple[object, ...], total: bool, dtype: torch.dtype | None
+) -> Tensor | tuple[Tensor, tuple[Tensor | None, ...], dict[int, float], int, torch.dtype] | None:
+    """The value, or None unless the arguments are plain. Without a ``dtype`` the reals must have just one.
+
+    If a gradient is needed, the value is followed by the arguments and partials to save, the numbers that are
+    None among those, a bit for each argument that needs it, and the dtype. There are no partials where
+    ``recompute_gradients`` moves fewer bytes.
+    """
+
 def evaluate_dirichlet_multinomial(
     arguments: Sequence[Tensor | float], wants_alpha: bool, dtype: torch.dtype, total: bool
 ) -> list[Tensor]:
@@ -59,6 +69,11 @@ def matrix_parts(op: str) -> tuple[str, str]:
 def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype, wanted: int = ...) -> list[Tensor]:
     """The lower triangle, row by row, of each element's Hessian in the reals with a bit in ``wanted``."""
 
+def hessian_product(
+    lower: Sequence[Tensor], directions: Sequence[Tensor | float], dtype: torch.dtype
+) -> list[Tensor]:
+    """Such a triangle's matrix times a vector. A number stands for an entry of the vector that is absent."""
+
 def chain_rule(
     gradient: Tensor,
     partials: Sequence[Tensor],
@@ -71,13 +86,18 @@ def chain_rule(
     With a ``design`` ``(x, beta)``, the first is followed by its product with x, summed to beta's shape.
     """
 
-def should_recompute(op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype) -> bool:
-    """Whether the backend has ``recompute_gradients`` for the op, and that moves fewer bytes."""
+def gradients_directly(
+    gradient: Tensor, saved: tuple[Tensor | None, ...], wanted: int, may_overwrite: bool
+) -> list[Tensor | None] | None:
+    """``chain_rule`` on what ``evaluate_directly`` gave to save, or None unless the gradient is plain."""
+
+def weighted_sum(terms: tuple[Tensor, ...], dtype: torch.dtype) -> Tensor | None:
+    """``w0 * f0 + w1 * f1 + ...``, masked, or None unless all are plain tensors of the dtype."""
 
 def recompute_gradients(
     op: str, arguments: Sequence[Tensor | float], wanted: int, dtype: torch.dtype, gradient: Tensor
 ) -> list[Tensor]:
     """What ``chain_rule`` would make of the partials from ``evaluate``, without those being stored."""
 
-def is_valid(op: str, arguments: Sequence[Tensor | float]) -> bool | None:
+def is_valid(op: str, arguments: tuple[Tensor | float, ...]) -> bool | None:
     """Whether all elements are valid for an op, or None unless the arguments are plain and on the CPU."""

@@ -35,7 +35,8 @@ class CpuBackend final : public Backend {
   void run(const Job& job) const override {
     if (job.matrices) return run_row_job(job);
     const Kernels& kernels = find_op<Kernels>(job.op);
-    job.single&& kernels.in_float ? run_job<float>(job, kernels) : run_job<double>(job, kernels);
+    if (job.single && kernels.in_float) return run_job<float>(job, kernels);
+    run_job<double>(job, kernels);
   }
 };
 

@@ -16,7 +16,7 @@ inline std::vector<View> row_scratch(std::vector<Shape> shapes, const py::object
     elements += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
   }
   if (elements > 0x1p53) throw py::value_error("the broadcast shape has too many rows");
-  std::vector<View> arrays(shapes.size(), View(Shape(1, int64_t(elements)), DType::kFloat64, device, {}));
+  std::vector<View> arrays(shapes.size(), View(Shape(1, int64_t(elements)), DType::kFloat64, device));
   int64_t used = 0;
   for (size_t i = 0; i < shapes.size(); ++i) {
     View& array = arrays[i];
@@ -43,8 +43,8 @@ inline std::vector<View> dirichlet_multinomial(const View& ns, const View& alpha
       row_scratch({ns.shape, alpha.shape, alpha.shape, cells, cells, cells}, device);
   const View &trials = scratch[0], &shapes = scratch[1], &minor = scratch[2], &row = scratch[3],
              &common = scratch[4], &categories = scratch[5];
-  std::vector<View> results{View(total ? Shape() : row.first_column(false).shape, result, device, {}),
-                            wants_alpha ? View(total ? alpha.shape : cells, working, device, alpha) : View()};
+  std::vector<View> results{View(total ? Shape() : row.first_column(false).shape, result, device),
+                            wants_alpha ? View(total ? alpha.shape : cells, working, device) : View()};
 
   // Sums are in double anyway, so floats need no widening.
   const auto is_float = [](const View& view) { return view.dtype == DType::kFloat32; };

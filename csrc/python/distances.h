@@ -29,12 +29,12 @@ inline std::vector<View> distances(const std::vector<View>& inputs, bool wants_d
   if (!launcher.is_simd()) throw py::value_error("this backend has no distances");
   std::vector<View> outputs;
   if (is_reverse) {
-    outputs = {wants_difference ? batch_of(launcher.allocate_each(vector, dtype, inputs), 1) : View(),
-               batch_of(View(batch_of(factor, 1).shape, dtype, {}, inputs[1]), 1),
-               batch_of(View(factor.shape, dtype, {}, factor), 2)};
+    outputs = {wants_difference ? batch_of(launcher.allocate_each(vector, dtype), 1) : View(),
+               batch_of(View(batch_of(factor, 1).shape, dtype, {}), 1),
+               batch_of(View(factor.shape, dtype, {}), 2)};
   } else {
-    outputs = {launcher.allocate_each(Shape(), DType::kFloat64, {}),
-               launcher.allocate_each(Shape(), dtype, {}), View(groups, dtype, {}, {})};
+    outputs = {launcher.allocate_each(Shape(), DType::kFloat64), launcher.allocate_each(Shape(), dtype),
+               View(groups, dtype, {})};
   }
   launcher.run(outputs, {}, dtype == DType::kFloat32);
   return outputs;

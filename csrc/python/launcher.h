@@ -1,6 +1,7 @@
 // Turns views of tensors into a job, and runs it: broadcasting, devices, merged dimensions, threads.
 #pragma once
 
+#include "python/arguments.h"
 #include "python/backends.h"
 
 namespace ts::python {
@@ -47,53 +48,40 @@ class Launcher {
 
   const Signature& signature() const { return signature_; }
   bool is_simd() const { return backend_->is_simd(); }
+  bool takes_weights() const { return backend_->takes_weights(op_); }
   const View& input(int i) const { return inputs_[i]; }
   const Shape& shape() const { return shape_; }
 
   // Has the partials multiplied by a tensor of the job's shape.
   void weigh_by(View weights) {
-    if (!backend_->takes_weights(op_) || design_) throw py::value_error("the op takes no weights here");
+    if (!takes_weights() || design_) throw py::value_error("the op takes no weights here");
     if (!(weights.shape == shape_) || !weights.device != !device_ ||
         (device_ && !device_.equal(weights.device)))
       throw py::value_error("the weights do not match the arguments");
     inputs_.push_back(std::move(weights));
   }
 
-  // Outputs of the job's shape, summed to that of a tensor, and of a grand total.
-  View allocate(DType dtype) const {
-    const auto model = std::find_if(inputs_.rbegin(), inputs_.rend(),
-                                    [&](const View& input) { return input.shape == shape_; });
-    return View(shape_, dtype, device_, model == inputs_.rend() ? View() : *model);
-  }
-  View allocate_like(const View& model, DType dtype) const {
-    return View(model.shape, dtype, device_, model);
-  }
-  View allocate_total(DType dtype) const {
-    return allocate_like(inputs_.back().shape.empty() ? inputs_.back() : View(), dtype);
-  }
+  View allocate(const Shape& shape, DType dtype) const { return View(shape, dtype, device_); }
 
-  // An output with dimensions of its own after the job's. It may be just like one of the models.
-  View allocate_each(const Shape& own, DType dtype, const std::vector<View>& models) const {
+  // An output with dimensions of its own after the job's.
+  View allocate_each(const Shape& own, DType dtype) const {
     Shape shape(shape_.size() + own.size());
     for (size_t dim = 0; dim < shape.size(); ++dim)
       shape[dim] = dim < shape_.size() ? shape_[dim] : own[dim - shape_.size()];
-    for (const View& model : models) {
-      if (model.shape == shape && model.dtype == dtype) return View(shape, dtype, device_, model);
-    }
-    return View(shape, dtype, device_, {});
+    return allocate(shape, dtype);
   }
 
   View allocate_row_totals(DType dtype) const {
     if (shape_.empty()) throw py::value_error("the arguments have no dimension to sum along");
     Shape rows = shape_;
     rows.back() = 1;
-    return View(rows, dtype, device_, {});
+    return allocate(rows, dtype);
   }
 
   // Has the regression sum x' (an output) into a new tensor of beta's shape.
   py::object pull_back(int output, DType dtype) {
     design_->pulled_output = output;
-    design_->beta_gradient = allocate_like(design_->beta, dtype);
+    design_->beta_gradient = allocate(design_->beta.shape, dtype);
     return design_->beta_gradient.tensor;
   }
 
@@ -187,7 +175,7 @@ class Launcher {
   void submit(Job& job) const {
     View workspace;
     if (const size_t bytes = backend_->workspace_bytes(job)) {
-      workspace = View(Shape(1, bytes), DType::kUInt8, device_, {});
+      workspace = allocate(Shape(1, bytes), DType::kUInt8);
       job.workspace = workspace.data;
     }
     if (device_) {

@@ -62,7 +62,7 @@ inline std::vector<View> run_row_op(std::string_view op, const std::vector<View>
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (!((wanted >> k) & 1)) continue;
     const Shape own = shape_of_part(parts.outputs[k], size);
-    outputs[k] = batch_of(launcher.allocate_each(own, own.empty() ? scalars : working, inputs), own.size());
+    outputs[k] = batch_of(launcher.allocate_each(own, own.empty() ? scalars : working), own.size());
   }
   launcher.run(outputs, {}, working == DType::kFloat32);
   return outputs;

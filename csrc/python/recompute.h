@@ -47,7 +47,7 @@ inline std::vector<View> recompute(Launcher launcher, View gradient, unsigned wa
   std::vector<View> outputs(1 + reals);
   for (int i = 0; i < reals; ++i) {
     const View& argument = launcher.input(counts + i);
-    if ((wanted >> i) & 1) outputs[1 + i] = launcher.allocate_like(argument, argument.dtype);
+    if ((wanted >> i) & 1) outputs[1 + i] = launcher.allocate(argument.shape, argument.dtype);
   }
   launcher.weigh_by(std::move(gradient));
   launcher.run(outputs, {}, working == DType::kFloat32);

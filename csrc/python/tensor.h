@@ -26,9 +26,10 @@ inline py::object owned(PyObject* result) {
 struct Torch {
   py::module_ module = py::module_::import("torch");
   py::object tensor_type = module.attr("Tensor"), parameter_type = module.attr("nn").attr("Parameter");
-  py::object empty = module.attr("empty"), empty_like = module.attr("empty_like"),
-             get_num_threads = module.attr("get_num_threads");
-  py::object cpu = module.attr("device")("cpu");
+  py::object empty = module.attr("empty"), get_num_threads = module.attr("get_num_threads"),
+             is_grad_enabled = module.attr("is_grad_enabled");
+  // What Inductor's code allocates with, in a quarter of torch.empty's time. It is private.
+  py::object empty_on_cpu = module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
   py::object empty_keywords = py::make_tuple(name("dtype"), name("device"));
   py::object data_ptr = name("data_ptr"), device = name("device"), dtype = name("dtype"),
              is_cpu = name("is_cpu"), is_neg = name("is_neg"), requires_grad = name("requires_grad"),
@@ -86,6 +87,17 @@ inline Shape read_integers(const py::object& tuple) {
   return values;
 }
 
+inline py::tuple tuple_of(const Shape& values) {
+  py::tuple tuple(values.size());
+  for (size_t i = 0; i < values.size(); ++i) tuple[i] = py::int_(values[i]);
+  return tuple;
+}
+
+struct Memory {
+  void* data;
+  DType dtype;
+};
+
 // A tensor's memory, or a constant.
 struct View {
   py::object tensor, device;  // neither for a constant; no device on the CPU
@@ -102,33 +114,38 @@ struct View {
       if (PyErr_Occurred()) throw py::error_already_set();
       return;
     }
-    const Torch& t = torch();
-    tensor = py::reinterpret_borrow<py::object>(object);
-    if (attribute(tensor, t.is_cpu).ptr() != Py_True) device = attribute(tensor, t.device);
-    dtype = t.read_dtype(attribute(tensor, t.dtype));
-    shape = read_integers(attribute(tensor, t.shape));
-    if (!shape.empty()) strides = read_integers(call(tensor, t.stride));
-    data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
+    const DType type = torch().read_dtype(attribute(object, torch().dtype));
+    *this = View(object, {PyLong_AsVoidPtr(call(object, torch().data_ptr).ptr()), type});
     if (!data && !shape.has_no_elements()) throw py::value_error(kNoMemory);
   }
 
-  // A new contiguous tensor. If `model` is just like it, empty_like makes it in half the time.
-  View(const Shape& sizes, DType type, const py::object& on_device, const View& model)
+  View(py::handle object, Memory memory)
+      : tensor(py::reinterpret_borrow<py::object>(object)), data(memory.data), dtype(memory.dtype) {
+    const Torch& t = torch();
+    if (attribute(tensor, t.is_cpu).ptr() != Py_True) device = attribute(tensor, t.device);
+    shape = read_integers(attribute(tensor, t.shape));
+    if (!shape.empty()) strides = read_integers(call(tensor, t.stride));
+  }
+
+  // A new contiguous tensor.
+  View(const Shape& sizes, DType type, const py::object& on_device)
       : device(on_device), dtype(type), shape(sizes), strides(sizes.size()) {
     const Torch& t = torch();
-    uint64_t elements = 1;  // wraps where torch is about to refuse the shape
-    for (size_t dim = shape.size(); dim-- > 0; elements *= shape[dim]) strides[dim] = elements;
-    if (model.data && model.dtype == dtype && model.shape == shape && model.strides == strides &&
-        !model.device == !device) {
-      tensor = owned(PyObject_CallOneArg(t.empty_like.ptr(), model.tensor.ptr()));
-    } else {
-      py::tuple size(shape.size());
-      for (size_t dim = 0; dim < shape.size(); ++dim) size[dim] = py::int_(shape[dim]);
-      PyObject* arguments[] = {size.ptr(), t.dtype_object(dtype).ptr(), (device ? device : t.cpu).ptr()};
+    int64_t elements = 1;
+    for (size_t dim = shape.size(); dim-- > 0;) {
+      strides[dim] = elements;
+      if (__builtin_mul_overflow(elements, std::max<int64_t>(shape[dim], 1), &elements))
+        throw py::value_error("a result would have more than 2^63 elements");
+    }
+    const py::tuple size = tuple_of(shape);
+    if (device) {
+      PyObject* arguments[] = {size.ptr(), t.dtype_object(dtype).ptr(), device.ptr()};
       tensor = owned(PyObject_Vectorcall(t.empty.ptr(), arguments, 1, t.empty_keywords.ptr()));
+    } else {
+      tensor = t.empty_on_cpu(size, tuple_of(strides), t.dtype_object(dtype));
     }
     data = PyLong_AsVoidPtr(call(tensor, t.data_ptr).ptr());
-    if (!device) ask_for_huge_pages(elements * element_size(dtype));
+    if (data && !device) ask_for_huge_pages(uintptr_t(elements) * element_size(dtype));
   }
 
   // For tensors from users, whose storage may have been freed or cut short, as sharded training does.

@@ -31,34 +31,30 @@ class Probe:
         return self.memo[key]
 
 
-def with_curvature(
-    gradients: Gradients,
-    tensors: Sequence[Tensor | None],
-    curvature: Callable[..., Gradients | None],
-    formula: Callable[..., Gradients],
-) -> Gradients:
-    """The gradients, as a differentiable function of the tensors.
-
-    ``curvature(probe, *tensors)`` is its backward, or None. ``formula(*tensors)`` gives the same gradients.
-    """
-    return list(_apply(gradients, curvature, formula, *tensors))
-
-
 def if_finite(tensors: Sequence[Tensor | None]) -> Gradients | None:
     return [*tensors] if all(x is None or is_known_finite(x) for x in tensors) else None
 
 
 class _Gradients(Function):
+    """Gradients, as a differentiable function of some tensors. It takes three routes before those:
+
+    ``kernel(*tensors)`` gives the gradients, ``curvature(probe, *tensors)`` their backward or else None, and
+    ``formula(*tensors)`` the same gradients with a graph.
+    """
+
     @staticmethod
-    def forward(ctx: Any, gradients: Gradients, curvature: Any, formula: Any, *tensors: Any) -> Any:
+    def forward(ctx: Any, routes: Sequence[Callable[..., Any]], *tensors: Any) -> Any:
+        kernel, curvature, formula = routes
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
         ctx.routes = curvature, formula, {}
-        return tuple([None if x is None else x.detach() for x in gradients])  # a view could not be written to
+        return tuple(
+            [None if x is None else x.detach() for x in kernel(*tensors)]
+        )  # a view could not be written to
 
     @staticmethod
     def backward(ctx: Any, *directions: Any) -> tuple[Tensor | None, ...]:
-        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
         curvature, formula, memo = ctx.routes
         if not modes.keeps_graph():
             del ctx.routes
@@ -72,7 +68,7 @@ class _Gradients(Function):
             with torch.enable_grad():
                 views = [None if x is None else x.view_as(x) for x in tensors]
                 results = gradients_of(formula(*views), directions, views, needed, create_graph)
-        return None, None, None, *results
+        return None, *results
 
 
-_apply: Any = modes.bare_apply(_Gradients)
+with_curvature: Any = modes.bare_apply(_Gradients)

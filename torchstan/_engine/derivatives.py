@@ -14,7 +14,6 @@ from . import modes, operators
 Gradients = list[Tensor | None]
 
 _F = TypeVar("_F", bound=type[Function])
-_AT_ONCE = 6  # the weights and factors that the op weighted_sum takes
 
 
 def masked_product(weight: Tensor, factor: Tensor) -> Tensor:
@@ -79,12 +78,8 @@ class _WeightedSum(Function):
     @staticmethod
     def forward(dtype: torch.dtype, *flat: Tensor) -> Tensor:
         is_watched = torch.compiler.is_compiling() or modes.is_recorded()
-        if not is_watched and _C.inspect(flat) >= 0 and all(x.dtype is dtype for x in flat):
-            total: Any = 0.0
-            for start in range(0, len(flat), _AT_ONCE):
-                some: Any = (*flat[start : start + _AT_ONCE], *[0.0] * _AT_ONCE)[:_AT_ONCE]
-                (total,) = _C.evaluate("weighted_sum", (total, *some), 0, dtype, False, None, False)
-            return total  # type: ignore[no-any-return]
+        if not is_watched and (total := _C.weighted_sum(flat, dtype)) is not None:
+            return total
         first, *others = (torch.where(w == 0, 0, w * f) for w, f in zip(flat[::2], flat[1::2], strict=True))
         return sum(others, first).to(dtype)
 

@@ -64,9 +64,8 @@ class _Distances(Function):
         direct = ctx.direct and not torch.compiler.is_compiling() and modes.is_plain(incoming)
         formula = functools.partial(_by_formula, needed, unit)
         if (create_graph := torch.is_grad_enabled()) and direct and _are_lone(arguments[2], unit):
-            with torch.no_grad():
-                gradients = _by_kernel(needed, direct, *tensors)
-            return None, *with_curvature(gradients, tensors, _lone_curvature, formula)
+            routes = functools.partial(_by_kernel, needed, direct), _lone_curvature, formula
+            return None, *with_curvature(routes, *tensors)
         if create_graph or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
             return None, *formula(*tensors)
         return None, *_by_kernel(needed, direct, *tensors)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.compiler import is_compiling
 
 from .. import _C
 from . import modes, operators
@@ -39,14 +40,6 @@ class Call:
         )
         return results
 
-    def recomputes(self, arguments: Sequence[Argument]) -> bool:
-        if self.total or not self.direct:
-            return False
-        return _C.should_recompute(self.kernel.name, arguments, self.wanted >> self.kernel.counts, self.dtype)
-
-    def without_partials(self) -> "Call":
-        return replace(self, wanted=0)
-
 
 def chain_rule(
     gradient: Tensor, partials: Sequence[Tensor], arguments: Sequence[Tensor], direct: bool
@@ -64,9 +57,7 @@ def chain_rule(
 class Fused(Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *arguments: Argument) -> Tensor:
-        value, *partials = (call.without_partials() if call.recomputes(arguments) else call).evaluate(
-            arguments
-        )
+        value, *partials = call.evaluate(arguments)
         tensors: list[Any] = [*arguments, *partials]
         numbers = {}
         for position, argument in enumerate(arguments):
@@ -84,13 +75,29 @@ class Fused(Function):
             refuse_count_derivative(kernel.name, ctx.needs_input_grad.index(True) - 1)
         if torch.is_grad_enabled():
             return None, *_differentiable_gradients(call, gradient, numbers, saved[:arity], saved[arity:])
-        direct = call.direct and not torch.compiler.is_compiling() and modes.is_plain((gradient,))
+        direct = call.direct and not is_compiling() and modes.is_unobserved((gradient,))
+        if direct and kernel.is_elementwise and len(saved) > arity:
+            gradients = _C.gradients_directly(gradient, saved, call.wanted, not modes.keeps_graph())
+            if gradients is not None:
+                return None, *gradients
+        direct = direct and _C.inspect((gradient,)) >= 0
         if len(saved) == arity:
             return None, *_recomputed_gradients(call, gradient, numbers, saved, direct)
         return None, *kernel.backward(call, gradient, saved[:arity], saved[arity:], direct)
 
 
+class Evaluated(Fused):
+    """``Fused`` for a call that ``_C.evaluate_directly`` has made."""
+
+    @staticmethod
+    def forward(ctx: Any, made: Any, *_: Argument) -> Any:
+        kernel, total, (value, ctx.to_save, numbers, wanted, dtype) = made
+        ctx.call = Call(kernel, wanted, dtype, total, True), numbers
+        return value
+
+
 apply_fused = modes.bare_apply(Fused)
+apply_evaluated = modes.bare_apply(Evaluated)
 
 
 def _with_numbers(tensors: Sequence[Tensor | None], numbers: dict[int, float]) -> list[Argument]:
@@ -115,7 +122,7 @@ def _differentiable_gradients(
     numbers: dict[int, float],
     tensors: Sequence[Any],
     partials: Sequence[Tensor],
-) -> Gradients:
+) -> Any:
     """For ``create_graph``, to which the saved partials alone would be constants."""
     kernel = call.kernel
 
@@ -130,8 +137,9 @@ def _differentiable_gradients(
         changes: Any = kernel.tangents(call, _with_numbers(tensors, numbers), probe)
         return changes and [changes[0], *kernel.backward(call, gradient, tensors, changes[1:], True)]
 
+    def by_kernel(gradient: Tensor, *tensors: Tensor | None) -> Gradients:
+        return kernel.backward(call, gradient, tensors, partials, True)
+
     if not (call.direct and kernel.has_tangents(call) and can_look_at(gradient)):
         return by_formula(gradient, *tensors)
-    with torch.no_grad():
-        gradients = kernel.backward(call, gradient, tensors, partials, True)
-    return with_curvature(gradients, (gradient, *tensors), curvature, by_formula)
+    return with_curvature((by_kernel, curvature, by_formula), gradient, *tensors)

@@ -1,10 +1,11 @@
 """An elementwise op as a differentiable function, and the choice of route for each call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .. import _C
 from . import modes, operators
@@ -15,6 +16,7 @@ from .arguments import (
     check_devices,
     check_type,
     device_of,
+    or_zeros,
     result_dtype,
     shape_of,
     working_dtype,
@@ -27,10 +29,9 @@ from .derivatives import (
     batch_first,
     likely_partials,
     positions,
-    symmetric,
     weighted_sum,
 )
-from .fused import Call, apply_fused, chain_rule
+from .fused import Call, apply_evaluated, apply_fused, chain_rule
 
 
 def reduced(value: Tensor, dtype: torch.dtype, total: bool) -> Tensor:
@@ -43,7 +44,7 @@ def checked(
     """The arguments as tensors and Python numbers, or an exception that names the one at fault."""
     arguments = tuple([check_type(name, x) for name, x in zip(names, given, strict=True)])
     check_devices(names, arguments)
-    if torch.compiler.is_compiling() or not modes.is_tracing():  # the tracer warns at each size
+    if is_compiling() or not modes.is_tracing():  # the tracer warns at each size
         check_shapes(arguments)
     return arguments
 
@@ -53,6 +54,7 @@ class Kernel:
 
     def __init__(self, name: str, *names: str, counts: int | None = None) -> None:
         self.name, self.names = name, names
+        self.is_elementwise = counts is None
         self.counts = _C.count_arguments(name) if counts is None else counts
         operators.KERNELS[name] = self
 
@@ -60,20 +62,32 @@ class Kernel:
         total = reduction == "sum"
         if not total and reduction != "none":
             raise ValueError(f'reduction must be "none" or "sum", not {reduction!r}')
-        if (
-            torch.compiler.is_compiling()
-            or (wanted := _C.inspect(arguments)) < 0
-            or not self.is_direct(arguments)
-        ):
-            arguments = self.check(arguments)
-            dtype = result_dtype(arguments, self.counts)
-            return operators.call(self.name, as_tensors(arguments), dtype, total)  # type: ignore[no-any-return]
+        if not is_compiling() and modes.is_unobserved(arguments):
+            try:
+                if (value := self._directly(arguments, total, None)) is not None:
+                    return value  # type: ignore[no-any-return]
+                if (wanted := _C.inspect(arguments)) >= 0 and self.is_direct(arguments):
+                    return self._fused(arguments, wanted, result_dtype(arguments, self.counts), total, True)
+            except ValueError as error:
+                self._explain(error, arguments)
+        arguments = self.check(arguments)
+        dtype = result_dtype(arguments, self.counts)
+        return operators.call(self.name, as_tensors(arguments), dtype, total)  # type: ignore[no-any-return]
+
+    def _directly(self, arguments: Sequence[Argument], total: bool, dtype: torch.dtype | None) -> Any:
+        """The whole of an elementwise op on plain arguments, or None. Most need no ``dtype`` worked out."""
+        result = (
+            _C.evaluate_directly(self.name, tuple(arguments), total, dtype) if self.is_elementwise else None
+        )
+        return apply_evaluated((self, total, result), *arguments) if type(result) is tuple else result
+
+    def _explain(self, refusal: ValueError, arguments: Sequence[Argument]) -> NoReturn:
+        """Says which argument it was, where ``check`` can tell."""
         try:
-            return self._fused(arguments, wanted, result_dtype(arguments, self.counts), total, True)
-        except ValueError as error:
-            refusal = error
-        self.check(arguments)  # says which argument it was
-        raise refusal
+            self.check(arguments)
+        except ValueError as named:
+            refusal = named
+        raise refusal from None
 
     def check(self, given: Sequence[object]) -> tuple[Argument, ...]:
         return checked(self.names, given, self.result_shape)
@@ -83,7 +97,7 @@ class Kernel:
 
     def is_direct(self, arguments: Sequence[Argument]) -> bool:
         """Whether a call with plain arguments can go straight to the kernel."""
-        return modes.is_unobserved(arguments)
+        return True
 
     def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         """The body of the operator ``torchstan::call``."""
@@ -100,6 +114,8 @@ class Kernel:
         total: bool,
         direct: bool,
     ) -> Tensor:
+        if direct and (value := self._directly(arguments, total, dtype)) is not None:
+            return value  # type: ignore[no-any-return]
         if wanted and torch.is_grad_enabled():
             return apply_fused(Call(self, wanted, dtype, total, direct), *arguments)
         return Call(self, 0, dtype, total, direct).evaluate(arguments)[0]
@@ -165,12 +181,11 @@ class Kernel:
         They are for each element, even of a total. That of the value may be None unless ``probe.needed[0]``.
         """
         dtype, moving = working_dtype(call.dtype), positions(call.wanted)
-        given = [(j, x) for j, x in enumerate(probe.directions) if x is not None]
         hessian = probe.remembered(
-            "hessian",
-            lambda: symmetric(moving, _C.hessian(self.name, arguments, dtype, call.wanted >> self.counts)),
+            "hessian", lambda: _C.hessian(self.name, arguments, dtype, call.wanted >> self.counts)
         )
-        results = [None, *[weighted_sum(dtype, [(x, hessian[i, j]) for j, x in given]) for i in moving]]
+        directions = or_zeros([probe.directions[i] for i in moving])
+        results: Gradients = [None, *_C.hessian_product(hessian, directions, dtype)]
         if probe.needed[0]:
             _, *partials = probe.remembered(
                 "partials", lambda: self.evaluate(arguments, call.wanted, dtype, False)

@@ -245,9 +245,8 @@ class _FusedMap(Function):
         given = [gradient for gradient in gradients if gradient is not None]
         formula = functools.partial(kernel.pull_back_by_formula, dtype=dtype)
         if (create_graph := torch.is_grad_enabled()) and direct and can_look_at(x, *given):
-            with torch.no_grad():
-                result: Any = kernel.pull_back(x, *gradients)
-            (result,) = with_curvature([result], (x, *gradients), kernel.curvature, formula)
+            routes = lambda *given: [kernel.pull_back(*given)], kernel.curvature, formula
+            (result,) = with_curvature(routes, x, *gradients)
         elif create_graph or modes.is_transformed():
             (result,) = formula(x, *gradients, create_graph=create_graph)
         elif direct and not torch.compiler.is_compiling() and modes.is_plain(given):

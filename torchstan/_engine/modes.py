@@ -57,7 +57,11 @@ def version_of(tensor: Tensor) -> int:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Tensor]:
-    """``function.apply`` without its Python wrapper, whose work only ``torch.func`` needs."""
+    """``function.apply`` without its Python wrapper, whose work only ``torch.func`` needs.
+
+    The graph's nodes call ``backward`` without theirs, too.
+    """
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 

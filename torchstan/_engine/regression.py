@@ -61,7 +61,7 @@ class RegressionKernel(Kernel):
 
     def is_direct(self, arguments: Sequence[Argument]) -> bool:
         x = arguments[1]
-        return self._fuses(x) and not x.requires_grad and modes.is_unobserved(arguments)  # type: ignore[union-attr]
+        return self._fuses(x) and not x.requires_grad  # type: ignore[union-attr]
 
     def differentiably(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         x = arguments[1]
