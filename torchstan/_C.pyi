@@ -44,8 +44,8 @@ def evaluate_dirichlet_multinomial(
 ) -> list[Tensor]:
     """From ``(ns, alpha)``: the value, then if wanted the partials in alpha, as ``evaluate`` gives them."""
 
-def evaluate_distances(arguments: Sequence[Tensor], wants_difference: bool) -> list[Tensor]:
-    """Mahalanobis distances from ``(y, mu, L)``, or their reverse pass. See csrc/python/distances.h."""
+def evaluate_distances(arguments: Sequence[Tensor | float], wants_difference: bool) -> list[Tensor]:
+    """Mahalanobis distances from ``(y, mu, L)``, or their derivatives. See csrc/python/distances.h."""
 
 def count_totals(ns: Tensor) -> Tensor:
     """The float64 sums along the last dimension, which they keep; -inf or NaN where a count is at fault."""

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from . import _C
 from ._correlation.formulas import correlations_of, log_diagonal_of
-from ._correlation.squares import cholesky
+from ._correlation.squares import bad_rows, cholesky
 from ._engine import modes, origins
 from ._engine.masking import factorise
 
@@ -63,9 +62,7 @@ class _CorrCholesky(_MatrixConstraint):
     def _check_entries(self, value: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or not modes.is_plain((value,)):
             return constraints.corr_cholesky.check(value)  # type: ignore[no-any-return]
-        dtype = value.dtype if value.is_floating_point() else torch.float64
-        arguments = value, _tolerance(value)
-        return _C.evaluate_matrices("count_bad_rows", arguments, value.shape[-1], 0, dtype, dtype)[0] == 0
+        return bad_rows(value, _tolerance(value)) == 0
 
 
 class _CovMatrix(_MatrixConstraint):

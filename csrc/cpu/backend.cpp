@@ -1,6 +1,6 @@
 // The CPU backend of one instruction set.
-#include "cpu/distances.h"
-#include "cpu/lone_distance.h"
+#include "cpu/distances/tangents.h"
+#include "cpu/distances/whitener.h"
 #include "cpu/squares.h"
 #include "cpu/worker.h"
 
@@ -17,15 +17,25 @@ void run_job(const Job& job, const Kernels& kernels) {
   plan.write_sums();
 }
 
+void run_distances(const Job& job) {
+  using namespace distances;
+  const Grouping grouping(job);
+  if (job.input_count > kYDirection) {
+    return grouping.run > 2 ? run_groups<Differentiator<Pack<double>>, double>(grouping)
+                            : run_groups<Differentiator<double>, double>(grouping);
+  }
+  job.single ? run_groups<Whitener<float>, float>(grouping) : run_groups<Whitener<double>, double>(grouping);
+}
+
 void run_row_job(const Job& job) {
-  if (job.op == "distances") return job.single ? distances::run<float>(job) : distances::run<double>(job);
+  if (job.op == "distances") return run_distances(job);
   const auto& kernels = find_op<RowKernels<RunMatrices>>(job.op);
   const RunMatrices run = job.single ? kernels.in_float : kernels.in_double;
   if (!run) throw std::invalid_argument("the op works in float64 alone");
   share_out(job, job.elements(), [&](int64_t first, int64_t end) { run(job, first, end); });
 }
 
-[[maybe_unused]] const bool has_own_ops = add_square_ops() && add_lone_distance();
+[[maybe_unused]] const bool has_own_ops = add_square_ops();
 
 class CpuBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Kernels>(op).signature; }

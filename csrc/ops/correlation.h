@@ -272,7 +272,7 @@ struct ScaleRows : RowOp {
   }
 };
 
-// L and a tolerance -> how many rows are not those of a correlation factor.
+// L and a tolerance -> how many rows are not those of a Cholesky factor, with a norm so near to 1.
 struct CountBadRows : RowOp {
   static constexpr const char* kName = "count_bad_rows";
   static constexpr const char *kInputs = "ms", *kOutputs = "s";
@@ -281,7 +281,8 @@ struct CountBadRows : RowOp {
   TS_INLINE static Sum row(const Matrix& m, int64_t i) {
     double square = 0;
     bool good = m.at(0, i, i) > 0;
-    for (int64_t j = 0; j <= i; ++j) square += m.at(0, i, j) * m.at(0, i, j);
+    for (int64_t j = 0; j <= i; ++j)
+      square += m.at(0, i, j) * m.at(0, i, j), good &= ::fabs(m.at(0, i, j)) < kInfinity;
     for (int64_t j = i + 1; j < m.size; ++j) good &= m.at(0, i, j) == 0;
     return {{good && ::fabs(::sqrt(square) - 1) <= m.scalar(1) ? 0.0 : 1.0}};
   }

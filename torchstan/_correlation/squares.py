@@ -31,6 +31,12 @@ def _or_identity(factor: Tensor) -> Tensor:
     return torch.where(factor[..., :1, :1].isnan(), identity_like(factor), factor)
 
 
+def bad_rows(factor: Tensor, tolerance: float) -> Tensor:
+    """How many rows of each matrix are not those of a Cholesky factor, with a norm so near to 1."""
+    dtype = torch.float32 if factor.dtype is torch.float32 else torch.float64
+    return run("count_bad_rows", factor.shape[-1], dtype, factor, tolerance)[0]
+
+
 def correlations_of_factor(factor: Tensor) -> Tensor:
     if _is_ours(factor):
         return _run("correlations_of_factor", factor.dtype, factor)

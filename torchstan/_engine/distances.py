@@ -1,4 +1,4 @@
-"""Mahalanobis distances as a differentiable function: by csrc/cpu/distances.h, or else by mahalanobis.py."""
+"""Mahalanobis distances as a differentiable function: by csrc/cpu/distances/, or else by mahalanobis.py."""
 
 import functools
 from collections.abc import Sequence
@@ -10,11 +10,10 @@ from torch.autograd import Function
 
 from .. import _C
 from . import mahalanobis, modes
-from .arguments import Argument, as_tensors, broadcast_shape
+from .arguments import Argument, as_tensors, broadcast_shape, or_zeros
 from .curvature import Probe, if_finite, with_curvature
 from .derivatives import Gradients, gradients_of
 from .masking import can_look_at, factorise, is_known_true, nan_where
-from .matrices import run
 
 
 def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> Sequence[Argument]:
@@ -63,44 +62,38 @@ class _Distances(Function):
         tensors, needed = (*arguments, *incoming), ctx.needs_input_grad[1:]
         direct = ctx.direct and not torch.compiler.is_compiling() and modes.is_plain(incoming)
         formula = functools.partial(_by_formula, needed, unit)
-        if (create_graph := torch.is_grad_enabled()) and direct and _are_lone(arguments[2], unit):
-            routes = functools.partial(_by_kernel, needed, direct), _lone_curvature, formula
+        if (create_graph := torch.is_grad_enabled()) and direct and _needs_no_unit(unit):
+            routes = functools.partial(_by_kernel, needed, direct), _curvature, formula
             return None, *with_curvature(routes, *tensors)
         if create_graph or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
             return None, *formula(*tensors)
         return None, *_by_kernel(needed, direct, *tensors)
 
 
-def _by_kernel(needed: Sequence[bool], direct: bool, *tensors: Tensor) -> Gradients:
+def _by_kernel(needed: Sequence[bool], direct: bool, *tensors: Any) -> Gradients:
+    """The gradients. Given directions too, their derivatives and then those of the two results."""
     (needs_y, needs_mu, needs_factor), (mu, factor) = needed, tensors[1:3]
     # The kernel sums the gradient in mu over the rows that share a factor.
     is_summed = (
         mu.ndim == 1 or broadcast_shape(("mu", "L"), (mu.shape, factor.shape[:-1])) == factor.shape[:-1]
     )
-    *in_difference, in_centre, in_factor = (_C.evaluate_distances if direct else _evaluate)(
-        tensors, needs_y or (needs_mu and not is_summed)
-    )
-    in_mu = None if not needs_mu else in_centre if is_summed else -in_difference[0]
-    gradients = in_difference[0] if needs_y else None, in_mu, in_factor if needs_factor else None
+    by_row = needs_y or (needs_mu and not is_summed)
+    results = (_C.evaluate_distances if direct else _evaluate)(tensors, by_row)
+    in_centre, in_factor, *of_results = results[by_row:]
+    in_mu = None if not needs_mu else in_centre if is_summed else -results[0]
+    gradients = results[0] if needs_y else None, in_mu, in_factor if needs_factor else None
     return [
         g if g is None or g.shape == x.shape else g.sum_to_size(x.shape)
         for g, x in zip(gradients, tensors, strict=False)
-    ]
+    ] + of_results
 
 
-def _are_lone(factor: Tensor, unit: Tensor) -> bool:
-    """Whether each row has its own factor, and none is so far out as to need a unit."""
-    return factor.shape[:-2] == unit.shape and is_known_true(unit == 1)
+def _needs_no_unit(unit: Tensor) -> bool:
+    return bool(_C.is_valid("check_interval", (unit, 0, 0, 1)))
 
 
-def _lone_curvature(probe: Probe, *tensors: Tensor) -> Gradients | None:
-    factor = tensors[2]
-    if not is_known_true(factor.diagonal(0, -2, -1) > 0):
-        return None
-    of_squared, of_log_scale, in_difference, in_factor = run(
-        "lone_distance_tangent", factor.shape[-1], torch.float64, *tensors, *probe.directions, None, None
-    )
-    return if_finite([in_difference, -in_difference, in_factor, of_squared, of_log_scale])
+def _curvature(probe: Probe, *tensors: Tensor) -> Gradients | None:
+    return if_finite(_by_kernel(probe.needed[:3], True, *tensors, *or_zeros(probe.directions)))
 
 
 def _by_formula(needed: Sequence[bool], unit: Tensor, *tensors: Tensor) -> Gradients:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from .. import _C
+from .._correlation.squares import bad_rows
 from .._engine import Argument, Kernel, modes
 from .._engine.arguments import unexpanded
 
@@ -26,6 +27,8 @@ _INTERVALS = {
     constraints.nonnegative: (0.0, math.inf, 0.0),
     probability_below_one: (0.0, 1.0, 0.0),
 }
+
+_ZERO = 0.0, 0.0, 0.0
 
 # Given a value and whether no mode is watching, says whether all its elements pass, across any vmap too.
 Check = Callable[[Argument, bool], bool]
@@ -71,11 +74,13 @@ class LastValid:
 
 
 def _is_lower_cholesky(value: Any, direct: bool) -> bool:
-    matrix = unexpanded(value.detach(), 2) if direct else value.detach()
+    if direct and _C.inspect((value,)) >= 0:
+        return holds(check_interval, _ZERO, bad_rows(unexpanded(value, 2), math.inf), direct)
+    matrix = value.detach()
     return (
         is_finite(matrix, direct)
         and _is_positive(matrix.diagonal(0, -2, -1), direct)
-        and holds(check_interval, (0.0, 0.0, 0.0), matrix.triu(1), direct)
+        and holds(check_interval, _ZERO, matrix.triu(1), direct)
     )
 
 
