@@ -30,6 +30,11 @@ struct Days : RowOp {
   static constexpr const char *kInputs = kScalars<kIn>, *kOutputs = &"vvvvvvvvvv"[kMaxOutputs - kOut];
   static constexpr unsigned kRequired = 1;
 
+  template <class Matrix>
+  TS_INLINE static double on_last_day(const Matrix& m, int input) {
+    return input == Op::kDay ? double(m.size - 1) : m.scalar(input);
+  }
+
   // One element of the batch.
   struct Row : MatrixBase<Days, double> {
     TS_INLINE Row(const Batch<kIn, kOut>& batch, int64_t index, int64_t days)
@@ -37,7 +42,7 @@ struct Days : RowOp {
 
     TS_INLINE Array<double, kIn> last_day() const {
       Array<double, kIn> x;
-      for (int i = 0; i < kIn; ++i) x[i] = i == Op::kDay ? double(this->size - 1) : this->scalar(i);
+      for (int i = 0; i < kIn; ++i) x[i] = on_last_day(*this, i);
       return x;
     }
 

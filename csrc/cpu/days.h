@@ -34,7 +34,7 @@ void run_days(const Job& job, int64_t first, int64_t end) {
     Real* outputs[kOut][kWidth];
     for (int lane = 0; lane < kWidth; ++lane) {
       const MatrixBase<Run, Real> row{batch.operands, batch.offsets(start + std::min(lane, lanes - 1)), days};
-      for (int i = 0; i < kIn; ++i) inputs[i][lane] = i == Op::kDay ? double(days - 1) : row.scalar(i);
+      for (int i = 0; i < kIn; ++i) inputs[i][lane] = Run::on_last_day(row, i);
       for (int k = 0; k < kOut; ++k) outputs[k][lane] = row.output(k);
     }
     Array<P, Op::kInputs> given;

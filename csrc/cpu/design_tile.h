@@ -49,9 +49,13 @@ class DesignTile {
     } else {
       copy_by_columns();
     }
+    ahead_ = {};
     if (by_rows_ && row_stride_ <= 2 * columns_ && offset + 2 * length * row_stride_ <= end_of_x_) {
-      tile.upcoming[tile.upcoming_count++] = {reinterpret_cast<const char*>(x_ + length * row_stride_),
-                                              int((row_stride_ * sizeof(P) + 63) / 64)};
+      // Memory cannot bring the next rows in the time of the op's kernel alone, so the product asks for some.
+      const int lines = int((row_stride_ * sizeof(P) + 63) / 64), packs = (length + kWidth - 1) / kWidth;
+      ahead_ = {reinterpret_cast<const char*>(x_ + length * row_stride_), lines / 3};
+      tile.upcoming[tile.upcoming_count++] = {ahead_.address + packs * ahead_.lines * 64,
+                                              lines - ahead_.lines};
     }
   }
 
@@ -65,6 +69,7 @@ class DesignTile {
       }
     }
     for (int start = 0; start < length_; start += kWidth) {
+      ahead_.fetch(start / kWidth, 1);
       const P dot = !by_rows_                   ? dots_of_columns(start)
                     : start + kWidth <= length_ ? dots_of_rows<true>(start)
                                                 : dots_of_rows<false>(start);
@@ -175,6 +180,7 @@ class DesignTile {
   int64_t beta_offset_ = -1, offset_ = -1;
   int length_ = 0;
   bool by_rows_ = false;
+  Upcoming ahead_{};
   const Real* x_ = nullptr;
   int64_t column_stride_ = 0;
 };

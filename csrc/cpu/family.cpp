@@ -67,12 +67,8 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     const Lanes<T> here(start, length);
     prefetch_inputs(start);
     TS_KEEP_LOOP
-    for (int i = 0; i < upcoming_count; ++i) {
-      const int lines = tile.upcoming[i].lines * (kWidth / Pack<Real>::size);
-      const char* const first = tile.upcoming[i].address + start / kWidth * lines * 64;
-      TS_KEEP_LOOP
-      for (int line = 0; line < lines; ++line) __builtin_prefetch(first + line * 64, 0, 2);
-    }
+    for (int i = 0; i < upcoming_count; ++i)
+      tile.upcoming[i].fetch(start / Pack<Real>::size, kWidth / Pack<Real>::size);
     const auto x = load_inputs(start);
     const auto ordinary = Call<Op>::ordinary(x);
     if (__builtin_expect(!all(ordinary), false)) {

@@ -66,6 +66,19 @@ struct PackPair {
   }
 };
 
+template <class Real>
+struct Bits<PackPair<Real>> {
+  struct Words {
+    Pack<typename Bits<Real>::Integer> low, high;
+    TS_INLINE Words operator<<(int shift) const { return {low << shift, high << shift}; }
+  };
+  using Half = Bits<Pack<Real>>;
+  TS_INLINE static Words of(const PackPair<Real>& x) { return {Half::of(x.low), Half::of(x.high)}; }
+  TS_INLINE static PackPair<Real> number(const Words& x) {
+    return {Half::number(x.low), Half::number(x.high)};
+  }
+};
+
 // Reads and writes a pack or a pair at `start` in an array of `length`. A pair at the end may be one pack
 // twice.
 template <class T, class Real = RealOf<T>>

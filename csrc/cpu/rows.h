@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/row_op.h"
+#include "cpu/pack_pair.h"
 #include "cpu/transfer.h"
 
 namespace ts::cpu {
@@ -49,15 +50,21 @@ class PartReader {
 };
 
 template <class Op, class Real>
+using TermNumber =
+    std::conditional_t<sizeof(Pack<Real>) == 64 && (Op::kTerms < 4), PackPair<Real>, Pack<Real>>;
+
+template <class Op, class Real>
 TS_FLATTEN __attribute__((noinline)) void compute_terms(const Real* entries, int64_t count,
                                                         Array<Real*, Op::kTerms> columns) {
-  constexpr int kWidth = Pack<Real>::size;
+  using T = TermNumber<Op, Real>;
+  constexpr int kWidth = T::size;
+  const Lanes<T> all(0, kWidth);
   const int64_t whole = count / kWidth * kWidth;
   Real last[kWidth] = {};
   std::copy(entries + whole, entries + count, last);
   for (int64_t start = 0; start < count; start += kWidth) {
-    const auto terms = Op::terms(Pack<Real>::load_unaligned(start < whole ? entries + start : last));
-    for (int t = 0; t < Op::kTerms; ++t) terms[t].store_unaligned(columns[t] + start);
+    const auto terms = Op::terms(all.load(start < whole ? entries + start : last));
+    for (int t = 0; t < Op::kTerms; ++t) all.store(terms[t], columns[t] + start);
   }
 }
 
@@ -71,7 +78,7 @@ void run_matrices(const Job& job, int64_t first, int64_t end) {
   PartReader<Real> readers[kIn];
   typename Op::Memo memo;
 
-  const int64_t entries = extents[0].columns, padded = entries + Pack<Real>::size;
+  const int64_t entries = extents[0].columns, padded = entries + PackPair<Real>::size;
   const std::unique_ptr<Real[]> terms(Op::kTerms ? new Real[Op::kTerms * padded] : nullptr);
   for (int t = 0; t < Op::kTerms; ++t) m.columns[t] = terms.get() + t * padded;
 

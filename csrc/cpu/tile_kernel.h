@@ -28,6 +28,12 @@ struct CountTable {
 struct Upcoming {
   const char* address;
   int lines;  // how many cache lines for each pack
+
+  TS_INLINE void fetch(int first_pack, int packs) const {
+    const char* const first = address + first_pack * lines * 64;
+    TS_KEEP_LOOP
+    for (int line = 0, end = packs * lines; line < end; ++line) __builtin_prefetch(first + line * 64, 0, 2);
+  }
 };
 
 template <class Real>

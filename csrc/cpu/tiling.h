@@ -20,6 +20,7 @@ struct Layout {
   int run = 1;                     // so many elements in a row have one offset, as a per-row parameter's do
   int stretch = 1;                 // so many in a row are contiguous, as a per-column parameter's are
   bool runs_are_adjacent = false;  // run r has the offset r
+  std::vector<uint16_t> runs;      // which run each element is in, if they are longer than 1
 
   int64_t offset(int position) const {
     return kind == kScattered ? offsets[position] : kind == kContiguous ? position : 0;
@@ -85,7 +86,8 @@ class Tiling {
       constant &= operand.strides[dim] == 0;
       contiguous &= operand.strides[dim] == dense;
     }
-    if (constant || contiguous) return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1, 1, false};
+    if (constant || contiguous)
+      return {constant ? Layout::kConstant : Layout::kContiguous, {}, 1, 1, false, {}};
 
     std::vector<int64_t> offsets(longest());
     dense = 1;
@@ -97,7 +99,10 @@ class Tiling {
     const int row = int(extent(job_.rank - 1));
     bool adjacent = stride == 0;
     for (int r = 0; adjacent && r < longest() / row; ++r) adjacent = offsets[r * row] == r;
-    return {Layout::kScattered, std::move(offsets), stride == 0 ? row : 1, stride == 1 ? row : 1, adjacent};
+    std::vector<uint16_t> runs(stride == 0 ? longest() : 0);
+    for (size_t i = row; i < runs.size(); ++i) runs[i] = runs[i - row] + 1;
+    return {Layout::kScattered,    std::move(offsets), stride == 0 ? row : 1,
+            stride == 1 ? row : 1, adjacent,           std::move(runs)};
   }
 
  private:

@@ -44,6 +44,26 @@ TS_INLINE void fill_run(Real* buffer, int start, int run, Real value) {
   for (int i = 0; i < run; i += kWidth) Pack<Real>(value).store_unaligned(buffer + start + i);
 }
 
+// Repeats each value along its run. With AVX-512, one shuffle fills a pack from all the short runs in it.
+template <class Real>
+void spread(const Real* values, const Layout& layout, int length, Real* __restrict buffer) {
+  using Word = typename Bits<Real>::Integer;
+  constexpr int kWidth = Pack<Real>::size;
+  const int run = layout.run;
+  int start = 0;
+  if constexpr (sizeof(Pack<Real>) == 64) {
+    const uint16_t* const runs = layout.runs.data();
+    for (; run < 2 * kWidth && start + kWidth <= length; start += kWidth) {
+      Word places[kWidth];
+      std::copy_n(runs + start, kWidth, places);
+      swizzle(Pack<Real>::load_unaligned(values + runs[start]),
+              Pack<Word>::load_unaligned(places) - Word(runs[start]))
+          .store_unaligned(buffer + start);
+    }
+  }
+  for (int r = start / run; r * run < length; ++r) fill_run(buffer, r * run, run, values[r]);
+}
+
 template <class Real>
 void gather(const Operand& operand, const Layout& layout, int64_t offset, int length, bool exact,
             Real* __restrict buffer) {
@@ -59,14 +79,19 @@ void gather(const Operand& operand, const Layout& layout, int64_t offset, int le
       for (int i = 0; i < length; ++i) buffer[i] = to_working<Real>(read<Stored>(data, offset + i), exact);
     } else if (layout.run > 1) {
       const int run = layout.run, runs = length / run;
-      Real values[kTileSize<Real> / 2];
+      Real values[kTileSize<Real> / 2 + Pack<Real>::size];
       if (layout.runs_are_adjacent) {
         for (int r = 0; r < runs; ++r) values[r] = to_working<Real>(read<Stored>(data, offset + r), exact);
+        // The next tile's, which are too few for the processor to see a stream in them.
+        const uintptr_t next = reinterpret_cast<uintptr_t>(data) + (offset + runs) * sizeof(Stored);
+        for (size_t byte = 0; byte < runs * sizeof(Stored) + 64; byte += 64)
+          __builtin_prefetch(reinterpret_cast<const void*>(next + byte));
       } else {
         for (int r = 0; r < runs; ++r)
           values[r] = to_working<Real>(read<Stored>(data, offset + offsets[r * run]), exact);
       }
-      for (int r = 0; r < runs; ++r) fill_run(buffer, r * run, run, values[r]);
+      std::fill_n(values + runs, Pack<Real>::size, Real(0));
+      spread(values, layout, length, buffer);
     } else {
       for (int i = 0; i < length; ++i)
         buffer[i] = to_working<Real>(read<Stored>(data, offset + offsets[i]), exact);

@@ -3,17 +3,19 @@
 
 #include "math/dual.h"
 #include "math/log_ratio.h"
+#include "math/powers.h"
 
 namespace ts {
 
 // With e = exp(-|x|) and u = 1 - e, cosh x = (1 + e^2) / (2 e), whose numerator exceeds its denominator by
-// u^2. So only u can cancel, and it has a series.
+// u^2. So only u could cancel, and it comes with the exponential.
 template <class T>
 class Hyperbolic {
  public:
-  TS_INLINE explicit Hyperbolic(const T& x)
-      : x_(x), size_(select(x < T(0), -x, x)), e_(exp(-size_)), sum_(fma(e_, e_, T(1))) {
-    u_ = select(size_ < T(0.5), size_ * exprel(-size_), T(1) - e_);
+  TS_INLINE explicit Hyperbolic(const T& x) : x_(x), size_(magnitude(x)) {
+    const T last = T(708.4);  // e leaves the normal doubles here
+    const Powers<T> e = powers<false>(-smaller(size_, last));
+    e_ = select(size_ > last, T(0), e.value), u_ = -e.minus_one, sum_ = fma(e_, e_, T(1));
   }
 
   TS_INLINE T tanh() const {
@@ -29,16 +31,6 @@ class Hyperbolic {
   }
 
  private:
-  // (e^z - 1) / z for |z| < 1/2, by Taylor's series.
-  TS_INLINE static T exprel(const T& z) {
-    if constexpr (kIsSingle<T>) {
-      return polynomial(z, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320.);
-    } else {
-      return polynomial(z, 1, 1 / 2., 1 / 6., 1 / 24., 1 / 120., 1 / 720., 1 / 5040., 1 / 40320., 1 / 362880.,
-                        1 / 3628800., 1 / 39916800., 1 / 479001600., 1 / 6227020800., 1 / 87178291200.);
-    }
-  }
-
   T x_, size_, e_, sum_, u_;
 };
 

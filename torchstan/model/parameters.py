@@ -56,8 +56,13 @@ class _Parameter:
         constraint = self.rule(dict(earlier))
         return dataclasses.replace(self, constraint=constraint, transform=bijection(constraint))
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether a transform stands between it and its coordinates."""
+        return bool(getattr(self.transform, "base_transform", self.transform) != identity_transform)
+
     def constrain(self, free: Tensor) -> Tensor:
-        value: Tensor = self.transform(free)
+        value: Tensor = self.transform(free) if self.is_bounded else free
         if self.rule is None:
             return value
         return torch.where(self.constraint.check(value).all(), value, math.nan)  # bounds may have crossed
@@ -124,13 +129,15 @@ class Parameters:
     def constrain_with_jacobian(self, u: Tensor, jacobian: bool) -> tuple[dict[str, Tensor], Tensor]:
         """The values of one draw, and its log Jacobian or 0."""
         values: dict[str, Tensor] = {}
-        total = u.new_zeros(())
-        for declared, piece in zip(self._parameters, u.split(self._sizes, -1), strict=True):
-            parameter, free = declared.given(values), piece.reshape(u.shape[:-1] + declared.free_shape)
+        terms = []
+        for declared, piece in zip(self._parameters, u.split_with_sizes(self._sizes, -1), strict=True):
+            parameter, shape = declared.given(values), u.shape[:-1] + declared.free_shape
+            free = piece if piece.shape == shape else piece.reshape(shape)
             value = values[parameter.name] = parameter.constrain(free)
-            if jacobian:
-                total = total + parameter.transform.log_abs_det_jacobian(free, value).sum()
-        return values, total
+            if jacobian and parameter.is_bounded:
+                term = parameter.transform.log_abs_det_jacobian(free, value)
+                terms.append(term.sum() if term.ndim else term)
+        return values, sum(terms[1:], terms[0]) if terms else u.new_zeros(())
 
     def constrain(self, u: Tensor) -> dict[str, Tensor]:
         def one(draw: Tensor) -> dict[str, Tensor]:
@@ -181,10 +188,7 @@ class Parameters:
 
     def is_bounded(self) -> Tensor:
         """For each coordinate, whether a transform stands between it and its parameter."""
-        flags = [
-            getattr(p.transform, "base_transform", p.transform) != identity_transform
-            for p in self._parameters
-        ]
+        flags = [p.is_bounded for p in self._parameters]
         return torch.tensor(flags).repeat_interleave(torch.tensor(self._sizes)).to(self.device)
 
     def along(self, direction: Tensor) -> str:

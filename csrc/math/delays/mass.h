@@ -3,8 +3,8 @@
 
 #include <utility>
 
-#include "math/delays/powers.h"
 #include "math/log_ratio.h"
+#include "math/powers.h"
 
 namespace ts::delays {
 

@@ -1,4 +1,4 @@
-// What is inlined. These formulas are long and run on six number types, of which only the plain ones are hot.
+// What is inlined in a long formula. It runs on up to six number types, of which only the plain ones are hot.
 #pragma once
 
 #include "math/wide.h"
@@ -10,7 +10,7 @@
 #define TS_STAGE TS_OUTLINE __attribute__((flatten))
 #endif
 
-namespace ts::delays {
+namespace ts {
 
 template <class T>
 constexpr bool kIsHot = !kIsDual<T> && !kIsWide<T>;
@@ -30,4 +30,4 @@ TS_INLINE auto compiled_once(const Body& body) {
   }
 }
 
-}  // namespace ts::delays
+}  // namespace ts

@@ -1,11 +1,10 @@
-// e^x, e^x - 1 and e^x - 1 - x from one short polynomial, each with relative accuracy. Quadrature spends most
-// of its time here.
+// e^x, e^x - 1 and e^x - 1 - x from one short polynomial, each with relative accuracy.
 #pragma once
 
-#include "math/delays/stage.h"
 #include "math/elementary.h"
+#include "math/stage.h"
 
-namespace ts::delays {
+namespace ts {
 
 // e^r = 1 + r + r^2 (even + r odd) for |r| <= log(2) / 2. From tools/fit_coefficients.py.
 template <class T>
@@ -26,7 +25,8 @@ struct Powers {
   T value, minus_one, minus_linear;
 };
 
-// For x < 700. In a double, any x below -700 gives e^-700: to its callers that is as good as 0.
+// For x < 700. In a double, any x below -700 gives e^-700, which to quadrature is as good as 0. Without
+// MayUnderflow, x must be above -708.7.
 template <bool MayUnderflow = true, class T>
 TS_INLINE Powers<T> powers(const T& x) {
   if constexpr (kIsDual<T>) {
@@ -51,4 +51,4 @@ TS_INLINE Powers<T> powers(const T& x) {
   }
 }
 
-}  // namespace ts::delays
+}  // namespace ts
