@@ -45,7 +45,7 @@ class TanhTransform(_Bijection):
         return functional.corr_free(y)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return -2 * special.log_cosh(x)
+        return kernels.tanh_log_slope(x)
 
 
 class _MatrixTransform(_Bijection):

@@ -27,14 +27,16 @@ class TableIndices {
     const P n = P::load_unaligned(counts + start), shifted = n + rounder;
     const auto found = n >= P(Real(first)) && n < P(Real(end)) && n == shifted - rounder;
     (Bits<P>::of(select(found, shifted, rounder)) - Bits<P>::of(rounder)).store_aligned(places_ + start);
-    largest_ = max(largest_, select(found, n, P(0)));
     return (!found).mask();
   }
 
   // With AVX-512 a short table is quicker to shuffle a pack at a time than to read a number at a time.
   TS_INLINE void look_up(const Real* table, int length, Real* __restrict output) const {
     if constexpr (sizeof(P) == 64) {
-      if (const int largest = int(reduce_max(largest_)); largest < kWidth * kWidth)
+      Pack<Word> most(0);
+      for (int start = 0; start < length; start += kWidth)
+        most = max(most, Pack<Word>::load_aligned(places_ + start));
+      if (const int largest = int(reduce_max(most)); largest < kWidth * kWidth)
         return shuffle(table, largest, length, output);
     }
     const int padded = whole_packs<Real>(length);
@@ -70,7 +72,6 @@ class TableIndices {
   }
 
   alignas(64) Word places_[kTileSize<Real>];
-  P largest_ = P(0);
 };
 
 // For an op without them.

@@ -50,6 +50,18 @@ struct SechSquared : OnTheLine {
   }
 };
 
+// log sech^2 x, the log of tanh's slope.
+struct LogSlope : OnTheLine {
+  static constexpr const char* kName = "tanh_log_slope";
+
+  template <class T>
+  TS_INLINE static T eval(T x, Partials<T, 1>& d) {
+    const T value = LogCosh::eval(x, d);
+    d[0] = T(-2) * d[0];
+    return T(-2) * value;
+  }
+};
+
 // y and the gradients in tanh y and in the log Jacobian -2 log cosh y -> the gradient in y. It has no
 // derivatives, so its arguments are declared counts.
 struct CorrConstrainReverse : Op<3, 0> {
@@ -91,6 +103,6 @@ struct Atanh : Op<0, 1> {
   }
 };
 
-using Family = OpList<LogCosh, Tanh, SechSquared, CorrConstrainReverse, Atanh>;
+using Family = OpList<LogCosh, Tanh, SechSquared, LogSlope, CorrConstrainReverse, Atanh>;
 
 }  // namespace ts::hyperbolic

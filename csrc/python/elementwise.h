@@ -145,10 +145,10 @@ inline py::list hessian_product(const py::sequence& lower, const py::sequence& d
 }
 
 inline bool is_all_ones(const View& view) {
-  const bool single_element =
-      std::all_of(view.strides.begin(), view.strides.end(), [](int64_t stride) { return stride == 0; });
-  return single_element && view.data && !view.device &&
-         Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
+  for (size_t dim = 0; dim < view.shape.size(); ++dim) {
+    if (view.shape[dim] != 1 && view.strides[dim] != 0) return false;
+  }
+  return view.data && !view.device && Operand{view.data, view.dtype, 0, {}}.load<double>(0, false) == 1;
 }
 
 // `incoming * partial`, summed to the shape of `like` if that is a tensor. A design pulls the product back

@@ -13,7 +13,9 @@ from .._engine.arguments import broadcast_shape, or_zeros, placed, shape_of, wor
 from .._engine.curvature import Probe, if_finite
 from .._engine.derivatives import Gradients
 from .._engine.fused import Call
+from .._engine.kernel import reduced
 from .._engine.matrices import MATRIX, SCALAR, MatrixDensity, MatrixMap, split_shape
+from ..special import log_cosh
 from . import formulas, squares
 from .formulas import BY_COLUMNS, BY_ROWS
 
@@ -22,8 +24,8 @@ class _ScalarConstrain(MatrixMap):
     """y -> tanh y and its log Jacobian, by elementwise ops. The partial of log cosh is the value."""
 
     def forward(self, x: Tensor, size: int, dtype: torch.dtype) -> list[Tensor]:
-        log_cosh, tanh = _C.evaluate("log_cosh", (x,), 1, dtype, False, None, False)
-        return [tanh, log_cosh.mul_(-2)]
+        value, tanh = _C.evaluate("log_cosh", (x,), 1, dtype, False, None, False)
+        return [tanh, value.mul_(-2)]
 
     def reverse(self, x: Tensor, size: int, dtype: torch.dtype, *gradients: Tensor | None) -> Tensor:
         arguments = or_zeros((x, *gradients[:2]))
@@ -37,6 +39,13 @@ class _ScalarConstrain(MatrixMap):
         in_value, in_jacobian = or_zeros(gradients)
         tanh, slope = _C.evaluate("tanh", (x,), 1, torch.float64, False, None, False)
         return tanh.mul_(in_value).add_(in_jacobian).mul_(slope).mul_(direction).mul_(-2)
+
+
+class _LogSlope(Kernel):
+    """-2 log cosh y, with as many derivatives as ``log_cosh`` has."""
+
+    def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
+        return reduced(-2 * log_cosh(*arguments), dtype, total)
 
 
 class _MatrixConstrain(MatrixMap):
@@ -172,6 +181,7 @@ def with_scales(of_correlations: Tensor, covariance: Tensor, mu: Argument, sigma
 
 
 scalar_constrain = _ScalarConstrain("corr_constrain", "y", formulas.corr_constrain, (SCALAR, 2 * SCALAR))
+tanh_log_slope = _LogSlope("tanh_log_slope", "y")
 
 # Each gives the matrix, the log Jacobian and the logs of the factor's diagonal.
 factor_constrain = MatrixMap("factor_by_rows", "y", BY_ROWS.constrain)

@@ -1,5 +1,6 @@
 """An elementwise op's first and second derivatives, in forward and reverse mode and any nesting of them."""
 
+import functools
 import inspect
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -165,8 +166,9 @@ def _bits(flags: Iterable[object]) -> int:
     return sum(1 << i for i, flag in enumerate(flags) if flag)
 
 
-def positions(bits: int) -> list[int]:
-    return [i for i in range(bits.bit_length()) if bits >> i & 1]
+@functools.cache
+def positions(bits: int) -> tuple[int, ...]:
+    return tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
 
 
 def symmetric(among: Sequence[int], lower: Sequence[Tensor]) -> dict[tuple[int, int], Tensor]:
@@ -202,7 +204,7 @@ class ValueAndPartials(Function):
         ctx.save_for_forward(*arguments, *output[1:])
 
     @staticmethod
-    def _moving(ctx: Any, flags: Iterable[object]) -> list[int]:
+    def _moving(ctx: Any, flags: Iterable[object]) -> tuple[int, ...]:
         moving = positions(_bits(flags))
         if moving and moving[0] < operators.KERNELS[ctx.op].counts:
             refuse_count_derivative(ctx.op, moving[0])

@@ -66,9 +66,10 @@ def factorise(matrix: Tensor, differentiable: bool = True) -> tuple[Tensor, Tens
     factor, failure = torch.linalg.cholesky_ex(
         symmetric if differentiable and can_look_at(matrix) else symmetric.detach()
     )
-    valid = (failure == 0) & factor.detach().diagonal(0, -2, -1).isfinite().all(-1)
-    if is_known_true(valid):
+    valid = failure == 0
+    if is_known_true(valid) and is_known_finite(factor.diagonal(0, -2, -1)):
         return factor, symmetric, valid
+    valid = valid & factor.detach().diagonal(0, -2, -1).isfinite().all(-1)
     chosen, identity = valid[..., None, None], identity_like(matrix)
     if differentiable:
         return torch.linalg.cholesky_ex(torch.where(chosen, symmetric, identity))[0], symmetric, valid

@@ -14,6 +14,7 @@ from .. import _C
 from .._correlation.squares import bad_rows
 from .._engine import Argument, Kernel, modes
 from .._engine.arguments import unexpanded
+from .._engine.masking import can_look_at
 
 check_interval = Kernel("check_interval", "x", "lower", "upper", "allowed")
 check_integers = Kernel("check_integers", "n", "lower", "upper")
@@ -89,9 +90,15 @@ def _is_positive_definite(value: Any, direct: bool) -> bool:
     matrix = unexpanded(value.detach(), 2) if direct else value.detach()
     return (
         is_finite(matrix, direct)
-        and modes.is_all_true((matrix - matrix.mT).abs() <= 1e-6 + 1e-5 * matrix.abs())
+        and _is_symmetric(matrix, direct)
         and modes.is_all_true(torch.linalg.cholesky_ex(matrix)[1] == 0)
     )
+
+
+def _is_symmetric(matrix: Tensor, direct: bool) -> bool:
+    if direct and can_look_at(matrix) and matrix.equal(matrix.mT):
+        return True
+    return modes.is_all_true((matrix - matrix.mT).abs() <= 1e-6 + 1e-5 * matrix.abs())
 
 
 is_count = check_for(constraints.nonnegative_integer)
