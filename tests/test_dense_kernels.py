@@ -8,8 +8,10 @@ from torch.testing import assert_close
 
 from torchstan import functional
 from torchstan._correlation import squares
+from torchstan._engine import mahalanobis
 
 from .table import both_dtypes
+from .test_curvature import products
 
 
 def multi_student_t(y, nu, mu, factor):
@@ -35,9 +37,10 @@ def value_and_gradients(function, arguments, needed, weights):
     return [x.double().cpu() for x in (value, *gradients)]
 
 
-@both_dtypes
-@pytest.mark.parametrize("needed", [(False, True, True), (True, True, True)], ids=["data", "latent"])
-@pytest.mark.parametrize(
+data_or_latent = pytest.mark.parametrize(
+    "needed", [(False, True, True), (True, True, True)], ids=["data", "latent"]
+)
+groupings = pytest.mark.parametrize(
     ("batches", "size"),
     [
         (((4500,), (), ()), 3),
@@ -50,9 +53,16 @@ def value_and_gradients(function, arguments, needed, weights):
         (((5, 1, 40), (5, 1, 1), (2, 1)), 5),
         (((), (50,), ()), 8),
         (((9,), (), (9,)), 4),
+        (((2, 7), (7,), (7,)), 3),
+        *[(((300,), (), ()), size) for size in range(2, 20)],
     ],
     ids=str,
 )
+
+
+@both_dtypes
+@data_or_latent
+@groupings
 def test_multivariate_t(batches, size, needed, dtype, backend_device):
     arguments = [x.to(dtype) for x in draw_arguments(batches, size)]
     weights = torch.rand(torch.broadcast_shapes(*batches))
@@ -66,7 +76,43 @@ def test_multivariate_t(batches, size, needed, dtype, backend_device):
             assert_close(result, exact, rtol=0, atol=50 * torch.finfo(dtype).eps * exact.abs().max().item())
 
 
-@pytest.mark.parametrize("needed", [(False, True, True), (True, True, True)], ids=["data", "latent"])
+@both_dtypes
+@data_or_latent
+@groupings
+def test_second_derivatives_of_the_multivariate_t(batches, size, needed, dtype, monkeypatch):
+    monkeypatch.delattr(mahalanobis, "radial_terms")
+    arguments = [x.to(dtype) for x in draw_arguments(batches, size)]
+
+    (ours,) = products(lambda y, *x: functional.multi_student_t_cholesky_lpdf(y, 4.0, *x), arguments, needed)
+
+    (expected,) = products(lambda y, *x: multi_student_t(y, 4.0, *x), [x.double() for x in arguments], needed)
+    for result, exact in zip(ours, expected, strict=True):
+        assert_close(
+            result.double(), exact, rtol=0, atol=200 * torch.finfo(dtype).eps * exact.abs().max().item()
+        )
+
+
+@pytest.mark.parametrize("fault", [math.nan, math.inf, 1e200])
+def test_a_masked_row_spoils_no_second_derivative(fault):
+    y, mu, factor = draw_arguments(((40,), (), ()), 5)
+    y[0, 2] = fault
+    assert_close(
+        products(lambda *x: functional.multi_student_t_cholesky_lpdf(y, 4.0, *x)[1:], (mu, factor)),
+        products(lambda *x: multi_student_t(y[1:], 4.0, *x), (mu, factor)),
+    )
+
+
+@pytest.mark.parametrize("diagonal", [[1e-300] * 5, [1e300] * 5, [1e40, 1e300, 1e-310, 1e-40, 3.0]], ids=str)
+def test_a_log_determinant_whose_product_is_out_of_range(diagonal, backend_device):
+    factor = torch.tensor(diagonal, dtype=torch.float64, device=backend_device).diag()
+    y = factor.new_zeros(5)
+    exact = -2.5 * math.log(2 * math.pi) - math.fsum(map(math.log, diagonal))
+    assert functional.multi_student_t_cholesky_lpdf(y, math.inf, y, factor).item() == pytest.approx(
+        exact, rel=1e-13
+    )
+
+
+@data_or_latent
 def test_faulty_and_distant_rows_leave_the_others_alone(needed, backend_device):
     y, mu, factor = draw_arguments(((200,), (), ()), 5)
     y[7] *= 1e140

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import func
 
-from torchstan import functional, special
+from torchstan import functional, special, transforms
 
 from .table import both_dtypes
 
@@ -27,6 +27,8 @@ POINTS = [
     20.0,
     41.0,
     300.0,
+    708.0,
+    709.0,
     1000.0,
     2.0**100,
 ]
@@ -72,6 +74,17 @@ def test_three_derivatives_in_every_mix_of_modes(function, order, dtype, device)
             for mode in modes:
                 derivative = mode(derivative)
             assert_digits(func.vmap(derivative)(x), exact[order + depth], dtype, ulps=32)
+
+
+@both_dtypes
+def test_the_tanh_transforms_log_jacobian_has_four_derivatives(dtype, backend_device):
+    points = [*POINTS, -0.25, -20.0]
+    x = torch.tensor(points, dtype=dtype, device=backend_device, requires_grad=True)
+    derivative = transforms.TanhTransform().log_abs_det_jacobian(x, special.tanh(x))
+    for order, exact in enumerate(zip(*map(exact_derivatives, points), strict=True)):
+        if order:
+            (derivative,) = torch.autograd.grad(derivative.sum(), x, create_graph=True)
+        assert_digits(derivative / -2, exact, dtype, ulps=32)
 
 
 def test_plain_autograd_reaches_the_third_derivative(device):

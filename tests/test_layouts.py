@@ -70,6 +70,13 @@ def test_broadcast_patterns(shapes, dtype, backend_device):
     assert_matches_materialised(of_shapes(shapes, backend_device, dtype))
 
 
+@both_dtypes
+@pytest.mark.parametrize("columns", [2, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33])
+def test_a_parameter_for_each_short_row(columns, dtype, backend_device):
+    shapes = [(3, 211, columns), (3, 211, 1), (3, 1, 1)]
+    assert_matches_materialised(of_shapes(shapes, backend_device, dtype))
+
+
 @st.composite
 def layouts(draw):
     """For each of three arguments a shape, an order of its dimensions in memory, and a step."""

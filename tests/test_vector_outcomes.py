@@ -1,5 +1,6 @@
 """The Dirichlet-multinomial and the multivariate t: digits, shapes and faults."""
 
+import contextlib
 import math
 
 import mpmath
@@ -224,6 +225,26 @@ def test_an_invalid_matrix_is_nan_alone_and_can_be_masked(op, bad, device):
     assert value[1].isnan()
     assert torch.autograd.grad(value.sum(), arguments[3], retain_graph=True)[0][1, 1].isnan().all()
     torch.testing.assert_close((value[::2], torch.autograd.grad(value[::2].sum(), arguments)), expected)
+
+
+@pytest.mark.parametrize(
+    ("place", "entry", "is_valid"),
+    [
+        ((2, 0), -1e300, True),
+        ((1, 1), 5e-324, True),
+        ((2, 0), inf, False),
+        ((2, 1), math.nan, False),
+        ((1, 1), inf, False),
+        ((1, 1), 0.0, False),
+        ((0, 2), 1e-300, False),
+    ],
+    ids=str,
+)
+def test_the_class_takes_just_the_cholesky_factors(place, entry, is_valid, backend_device):
+    factor = torch.eye(3, dtype=torch.float64, device=backend_device).repeat(4, 1, 1)
+    factor[2][place] = entry
+    with contextlib.nullcontext() if is_valid else pytest.raises(ValueError, match="scale_tril"):
+        assert MultivariateStudentT(3.0, factor[0, 0], factor, validate_args=True).batch_shape == (4,)
 
 
 @both_student_ts

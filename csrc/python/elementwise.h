@@ -1,6 +1,7 @@
 // The calls that run an elementwise op: its value and partials, its Hessian, and the chain rule.
 #pragma once
 
+#include "python/arguments.h"
 #include "python/launcher.h"
 #include "python/recompute.h"
 

@@ -1,7 +1,6 @@
 // Turns views of tensors into a job, and runs it: broadcasting, devices, merged dimensions, threads.
 #pragma once
 
-#include "python/arguments.h"
 #include "python/backends.h"
 
 namespace ts::python {
