@@ -58,6 +58,22 @@ def test_matrices_in_float32(op, device):
         assert_close(got, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
 
 
+@each([*OPS, GLM, *MULTI_STUDENT_TS, *DENSITIES])
+def test_a_float64_scalar_beside_float32_tensors(op, device):
+    """Its direction is float64 too, and no float holds it."""
+    arguments = op.sample((3,), device)
+    scalar = 1 if op in MULTI_STUDENT_TS else len(arguments) - 1
+    narrow = [x.min() if i == scalar else x.float() for i, x in enumerate(arguments)]
+
+    def product(function, points):
+        points[scalar] = leaf = points[scalar].clone().requires_grad_()
+        (slope,) = grad(function(*points).sum(), leaf, create_graph=True)
+        return grad(slope * 0.1, leaf)[0]
+
+    expected = product(op.textbook, [x.double() for x in narrow])
+    assert_close(product(op.function, narrow), expected, rtol=1e-3, atol=1e-5)
+
+
 @each([*OPS, *MATRIX_OPS, DIRICHLET_MULTINOMIAL])
 def test_ordinary_input_takes_no_general_route(op, monkeypatch):
     for kind in (Kernel, MatrixDensity, MatrixMap, DirichletMultinomialKernel):

@@ -99,6 +99,12 @@ def test_plain_autograd_reaches_the_third_derivative(device):
 
 
 @both_dtypes
+def test_tanh_keeps_the_sign_of_zero(dtype, backend_device):
+    zeros = torch.tensor([0.0, -0.0], dtype=dtype, device=backend_device)
+    assert special.tanh(zeros).signbit().tolist() == [False, True]
+
+
+@both_dtypes
 def test_the_ends_are_limits_and_nan_can_be_masked(dtype, backend_device):
     x = torch.tensor([math.inf, -math.inf, math.nan], dtype=dtype, device=backend_device, requires_grad=True)
     z, log_jacobian = functional.corr_constrain(x)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from torchstan._engine import mahalanobis
+from torchstan.distributions import MultivariateStudentT
 from torchstan.functional import dirichlet_multinomial_lpmf, multi_student_t_cholesky_lpdf, student_t_lpdf
 
 from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS

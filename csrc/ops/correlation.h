@@ -280,10 +280,11 @@ struct CountBadRows : RowOp {
   template <class Matrix>
   TS_INLINE static Sum row(const Matrix& m, int64_t i) {
     double square = 0;
-    bool good = m.at(0, i, i) > 0;
-    for (int64_t j = 0; j <= i; ++j)
-      square += m.at(0, i, j) * m.at(0, i, j), good &= ::fabs(m.at(0, i, j)) < kInfinity;
-    for (int64_t j = i + 1; j < m.size; ++j) good &= m.at(0, i, j) == 0;
+    uint64_t above = 0;  // a loop of one length over integers runs on vectors
+    for (int64_t j = 0; j < m.size; ++j) above |= j > i ? bit_cast<uint64_t>(m.at(0, i, j)) << 1 : 0;
+    bool good = above == 0 && m.at(0, i, i) > 0;
+    for (int64_t j = 0; j <= i; ++j) square += m.at(0, i, j) * m.at(0, i, j);
+    for (int64_t j = 0; square == kInfinity && j <= i; ++j) good &= ::fabs(m.at(0, i, j)) < kInfinity;
     return {{good && ::fabs(::sqrt(square) - 1) <= m.scalar(1) ? 0.0 : 1.0}};
   }
 

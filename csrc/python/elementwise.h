@@ -108,6 +108,8 @@ inline py::list hessian(std::string_view op, const py::sequence& arguments, py::
 // w0 f0 + w1 f1 + ..., where the terms are the weights and factors in turn.
 inline View sum_of_products(const std::vector<View>& terms, DType dtype) {
   constexpr size_t kAtOnce = 6;  // what the op takes after the running total
+  const auto is_float = [](const View& term) { return term.dtype == DType::kFloat32; };
+  const bool single = dtype == DType::kFloat32 && std::all_of(terms.begin(), terms.end(), is_float);
   View total;
   for (size_t first = 0; first < terms.size(); first += kAtOnce) {
     std::vector<View> inputs(1 + kAtOnce);
@@ -115,7 +117,7 @@ inline View sum_of_products(const std::vector<View>& terms, DType dtype) {
     std::copy_n(&terms[first], std::min(kAtOnce, terms.size() - first), &inputs[1]);
     const Launcher launcher("weighted_sum", std::move(inputs));
     total = launcher.allocate(launcher.shape(), dtype);
-    launcher.run({total}, {}, dtype == DType::kFloat32);
+    launcher.run({total}, {}, single);
   }
   return total;
 }

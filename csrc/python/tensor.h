@@ -1,4 +1,4 @@
-// Tensors, seen through torch's Python interface alone: one binary then serves every version of torch.
+// Tensors, seen through torch's Python interface alone: one binary then serves several versions of torch.
 #pragma once
 
 #include <pybind11/pybind11.h>

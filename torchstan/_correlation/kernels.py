@@ -42,7 +42,7 @@ class _ScalarConstrain(MatrixMap):
 
 
 class _LogSlope(Kernel):
-    """-2 log cosh y, with as many derivatives as ``log_cosh`` has."""
+    """-2 log cosh x, with as many derivatives as ``log_cosh`` has."""
 
     def generally(self, arguments: Sequence[Tensor], dtype: torch.dtype, total: bool) -> Tensor:
         return reduced(-2 * log_cosh(*arguments), dtype, total)
@@ -181,7 +181,7 @@ def with_scales(of_correlations: Tensor, covariance: Tensor, mu: Argument, sigma
 
 
 scalar_constrain = _ScalarConstrain("corr_constrain", "y", formulas.corr_constrain, (SCALAR, 2 * SCALAR))
-tanh_log_slope = _LogSlope("tanh_log_slope", "y")
+tanh_log_slope = _LogSlope("tanh_log_slope", "x")
 
 # Each gives the matrix, the log Jacobian and the logs of the factor's diagonal.
 factor_constrain = MatrixMap("factor_by_rows", "y", BY_ROWS.constrain)

@@ -91,7 +91,8 @@ class Evaluated(Fused):
 
     @staticmethod
     def forward(ctx: Any, made: Any, *_: Argument) -> Any:
-        kernel, total, (value, ctx.to_save, numbers, wanted, dtype) = made
+        kernel, total, (value, saved, numbers, wanted, dtype) = made
+        ctx.save_for_backward(*saved)
         ctx.call = Call(kernel, wanted, dtype, total, True), numbers
         return value
 
