@@ -116,12 +116,11 @@ _CURVED = [
     _DAYS[0],
 ]
 _SLOWEST = [
-    *_each(["tanh", "log_cosh", "corr_constrain"], Case(size=10)),
-    *_each(
-        ["tanh", "digamma_diff", "yule_simon_lpmf", "multi_student_t_lpdf K=6"], Case(size=10, task="hessian")
-    ),
-    *_each(["lkj_corr_cholesky_lpdf K=25", f"{_MULTI_T} K=6, many factors", _DAYS[0]], _VALUE),
-    ("multi_student_t sample K=50", Case(precision="float32")),
+    *_each(["tanh", "log_cosh", "log_gamma_p", "gengamma_lpdf"], Case(size=10, task="value")),
+    *_each(["tanh", "log_cosh"], Case(size=10)),
+    *_each(["tanh", "digamma_diff", "corr_constrain"], Case(size=10, task="hessian")),
+    *_each(["lkj_corr_cholesky_lpdf K=25", "lkj_corr_lpdf K=25", _DAYS[0]], _VALUE),
+    *_each([_DAYS[0], "multi_student_t sample K=50"], Case(precision="float32")),
 ]
 
 TABLES: dict[str, Callable[[float], None]] = {

@@ -19,8 +19,8 @@ class Hyperbolic {
   }
 
   TS_INLINE T tanh() const {
-    const T difference = select(size_ < T(0.5), u_ * (T(2) - u_), fma(-e_, e_, T(1)));
-    return select(x_ < T(0), -difference, select(x_ > T(0), difference, x_)) / sum_;
+    const T ratio = select(size_ < T(0.5), u_ * (T(2) - u_), fma(-e_, e_, T(1))) / sum_;
+    return select(x_ < T(0), -ratio, select(x_ > T(0), ratio, x_));  // a zero keeps its sign
   }
 
   TS_INLINE T sech() const { return (e_ + e_) / sum_; }
