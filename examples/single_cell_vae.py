@@ -11,6 +11,10 @@ import time
 from collections.abc import Callable
 
 import torch
+
+# The optimiser would import this later. Its default arguments would then hold on to the process group, whose
+# threads can abort the exit.
+import torch.distributed.nn
 from torch import Tensor, distributed, nn
 
 from torchstan.distributions import NegativeBinomial2, ZeroInflatedNegativeBinomial2
