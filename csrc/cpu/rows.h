@@ -49,6 +49,8 @@ class PartReader {
   int64_t offset_ = 0;
 };
 
+// Pairs where the registers hold them. Four terms or more are those of dual numbers, which take twice the
+// room.
 template <class Op, class Real>
 using TermNumber =
     std::conditional_t<sizeof(Pack<Real>) == 64 && (Op::kTerms < 4), PackPair<Real>, Pack<Real>>;

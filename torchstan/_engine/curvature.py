@@ -48,9 +48,8 @@ class _Gradients(Function):
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors)
         ctx.routes = curvature, formula, {}
-        return tuple(
-            [None if x is None else x.detach() for x in kernel(*tensors)]
-        )  # a view could not be written to
+        gradients = kernel(*tensors)
+        return tuple([None if x is None else x.detach() for x in gradients])  # a view could not be written to
 
     @staticmethod
     def backward(ctx: Any, *directions: Any) -> tuple[Tensor | None, ...]:

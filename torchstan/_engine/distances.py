@@ -13,7 +13,7 @@ from . import mahalanobis, modes
 from .arguments import Argument, as_tensors, broadcast_shape, or_zeros
 from .curvature import Probe, if_finite, with_curvature
 from .derivatives import Gradients, gradients_of
-from .masking import can_look_at, factorise, is_known_true, nan_where
+from .masking import can_look_at, factorise, is_known_equal, is_known_true, nan_where
 
 
 def radial_terms(y: Tensor, mu: Tensor, matrix: Tensor, is_factor: bool) -> Sequence[Argument]:
@@ -62,7 +62,7 @@ class _Distances(Function):
         tensors, needed = (*arguments, *incoming), ctx.needs_input_grad[1:]
         direct = ctx.direct and not torch.compiler.is_compiling() and modes.is_plain(incoming)
         formula = functools.partial(_by_formula, needed, unit)
-        if (create_graph := torch.is_grad_enabled()) and direct and _needs_no_unit(unit):
+        if (create_graph := torch.is_grad_enabled()) and direct and is_known_equal(unit, 1):
             routes = functools.partial(_by_kernel, needed, direct), _curvature, formula
             return None, *with_curvature(routes, *tensors)
         if create_graph or modes.is_transformed() or (ctx.direct and _C.inspect(incoming) < 0):
@@ -86,10 +86,6 @@ def _by_kernel(needed: Sequence[bool], direct: bool, *tensors: Any) -> Gradients
         g if g is None or g.shape == x.shape else g.sum_to_size(x.shape)
         for g, x in zip(gradients, tensors, strict=False)
     ] + of_results
-
-
-def _needs_no_unit(unit: Tensor) -> bool:
-    return bool(_C.is_valid("check_interval", (unit, 0, 0, 1)))
 
 
 def _curvature(probe: Probe, *tensors: Tensor) -> Gradients | None:

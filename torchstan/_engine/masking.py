@@ -28,6 +28,11 @@ def is_known_finite(tensor: Tensor) -> bool:
     return bool(_C.is_valid("check_interval", (tensor, -math.inf, math.inf, math.nan)))
 
 
+def is_known_equal(tensor: Tensor, value: Tensor | float) -> bool:
+    """Whether it is a plain CPU tensor that holds that value throughout."""
+    return bool(_C.is_valid("check_interval", (tensor, 0, 0, value)))
+
+
 def is_known_true(mask: Tensor) -> bool:
     """Whether a guard against faults can be left out."""
     return can_look_at(mask) and bool(mask.all())

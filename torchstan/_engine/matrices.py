@@ -245,7 +245,7 @@ class _FusedMap(Function):
         given = [gradient for gradient in gradients if gradient is not None]
         formula = functools.partial(kernel.pull_back_by_formula, dtype=dtype)
         if (create_graph := torch.is_grad_enabled()) and direct and can_look_at(x, *given):
-            routes = lambda *given: [kernel.pull_back(*given)], kernel.curvature, formula
+            routes = lambda *tensors: [kernel.pull_back(*tensors)], kernel.curvature, formula
             (result,) = with_curvature(routes, x, *gradients)
         elif create_graph or modes.is_transformed():
             (result,) = formula(x, *gradients, create_graph=create_graph)

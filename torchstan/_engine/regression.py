@@ -14,7 +14,14 @@ from .curvature import Probe, if_finite
 from .derivatives import Gradients, batch_first, masked_product
 from .fused import Call, chain_rule
 from .kernel import Kernel, reduced
-from .masking import finite_part, is_known_finite, poison, safe_from_autocast, without_autocast
+from .masking import (
+    finite_part,
+    is_known_equal,
+    is_known_finite,
+    poison,
+    safe_from_autocast,
+    without_autocast,
+)
 
 # The bits of the arguments (y, x, alpha, beta, phi).
 _X, _ALPHA, _BETA, _PHI = 2, 4, 8, 16
@@ -179,7 +186,7 @@ def _common_value(tensor: Tensor) -> Tensor | None:
     if tensor.numel() == 0:
         return None
     first = tensor[(0,) * tensor.ndim]
-    return first if not any(tensor.stride()) or _C.is_valid("check_interval", (tensor, 0, 0, first)) else None
+    return first if not any(tensor.stride()) or is_known_equal(tensor, first) else None
 
 
 def _summed_to_product(weights: Tensor, x: Tensor, beta: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._correlation import kernels
 from .._engine import Argument, Kernel
 from .._engine.arguments import check_type
-from ..special import log_cosh, tanh
+from ..special import tanh
 
 __all__ = [
     "cholesky_corr_constrain",
@@ -31,7 +31,7 @@ _corr_free = Kernel("corr_free", "z")
 def corr_constrain(y: Argument) -> tuple[Tensor, Tensor]:
     """``tanh(y)`` and the log of its derivative, elementwise."""
     if not isinstance(y, Tensor):
-        return tanh(check_type("y", y)), -2 * log_cosh(y)
+        return tanh(check_type("y", y)), kernels.tanh_log_slope(y)
     z, log_jacobian = kernels.scalar_constrain(y)
     return z, log_jacobian
 

@@ -173,8 +173,8 @@ class Moments {
     for (int64_t start = 0; start < end_; start += size_ * kStripPacks) {
       TS_KEEP_LOOP
       for (int p = 0; p < kStripPacks; ++p) {
-        const P *const v = v_ + start + first * kStripPacks + p, *const w =
-                                                                     w_ + start + column * kStripPacks + p;
+        const P* const v = v_ + start + first * kStripPacks + p;
+        const P* const w = w_ + start + column * kStripPacks + p;
         for_each_sum([&](int n, int i, int j, bool is_of_v) {
           sums[n] =
               is_of_v ? sums[n] + v[i * kStripPacks] : fma(v[i * kStripPacks], w[j * kStripPacks], sums[n]);

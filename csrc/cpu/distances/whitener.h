@@ -208,8 +208,8 @@ class Whitener {
   }
 
   void reverse_strip(const Place& place, int length) {
-    P *const w = &whitened_[strips_ * size_ * kStripPacks], *const v =
-                                                                &weighted_[strips_ * size_ * kStripPacks];
+    const int64_t held = strips_ * size_ * kStripPacks;
+    P *const w = &whitened_[held], *const v = &weighted_[held];
     P gradients[kStripPacks];
     const uint64_t others = whiten_strip(place, length, w, v, gradients);
     load_gradients(place, length, lanes(gradients, 0));
