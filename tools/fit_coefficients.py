@@ -51,4 +51,5 @@ if __name__ == "__main__":
     show(lgamma_tail, mpf(1) / 16, terms=9, digits=17)
     show(digamma_tail, mpf(1) / 4, terms=5, digits=9)
     show(digamma_tail, mpf(1) / 16, terms=10, digits=17)
+    show(exp_tail, mpf("0.3466"), terms=6, digits=9, start=mpf("-0.3466"))
     show(exp_tail, mpf("0.3466"), terms=10, digits=17, start=mpf("-0.3466"))

@@ -12,7 +12,7 @@ from torch.distributions import constraints
 from ._correlation.formulas import correlations_of, log_diagonal_of
 from ._correlation.squares import bad_rows, cholesky
 from ._engine import modes, origins
-from ._engine.masking import factorise
+from ._engine.masking import can_look_at, factorise
 
 __all__ = ["corr_cholesky", "corr_matrix", "cov_matrix"]
 
@@ -78,13 +78,16 @@ class _CovMatrix(_MatrixConstraint):
         return (logs.isfinite() & variance.isfinite() & (variance > 0)).all(-1)
 
     def _check_entries(self, value: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or not modes.is_plain((value,)):
+            is_definite = factorise(value.double(), differentiable=False)[2]
+        else:
+            is_definite = cholesky(value)[..., 0, 0] > 0
+        if can_look_at(value) and value.equal(value.mT):
+            return is_definite
         wide = value.double()
         scale = wide.diagonal(0, -2, -1).sqrt()
         allowed = _tolerance(value) * scale.unsqueeze(-1) * scale.unsqueeze(-2)
-        is_symmetric = ((wide - wide.mT).abs() <= allowed).all((-2, -1))
-        if torch.compiler.is_compiling() or not modes.is_plain((value,)):
-            return is_symmetric & factorise(wide, differentiable=False)[2]
-        return is_symmetric & (cholesky(wide)[..., 0, 0] > 0)
+        return is_definite & ((wide - wide.mT).abs() <= allowed).all((-2, -1))
 
 
 class _CorrMatrix(_CovMatrix):

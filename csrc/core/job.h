@@ -58,7 +58,7 @@ struct Extent {
   int64_t rows = 1, columns = 1, row_stride = 0, column_stride = 0;
 
   TS_INLINE int64_t offset(int64_t i, int64_t j) const { return i * row_stride + j * column_stride; }
-  bool is_contiguous() const { return column_stride == 1 && (rows == 1 || row_stride == columns); }
+  TS_INLINE bool is_contiguous() const { return column_stride == 1 && (rows == 1 || row_stride == columns); }
 };
 
 // The matrices of a row op. The job's dimensions are those of the batch, and no output is summed.

@@ -12,13 +12,15 @@
 //   finish(m, sums, memo)  writes the scalar outputs, and may write over the others
 //   Memo                   what a thread may keep from one matrix to the next
 //   kHasTangent            whether the CPU also runs it on dual numbers: see cpu/tangents.h
+//   kRunsAbreast           whether row() may run on a matrix in each SIMD lane: see cpu/abreast.h. A lane
+//                          whose first sum is NaN is done again alone.
 //
 // `m` is the backend's view of one matrix:
 //
-//   Matrix::Number                   what it reads and the op works in: double, or its Dual
+//   Matrix::Number                   what it reads and the op works in: double, its Dual, or SIMD lanes
 //   m.size                           K
 //   m.scalar(k)                      input k
-//   m.at(k, n), m.at(k, i, j)        an entry of input k
+//   m.at(k, n), m.at(k, i, j)        an entry of input k; n counts a matrix's row by row
 //   m.has(k)                         false for an input that was left out
 //   m.terms(n)                       terms() of entry n of input 0
 //   m.output(k)                      the contiguous array of output k, or null if it is not wanted
@@ -37,7 +39,7 @@ namespace ts {
 struct RowOp {
   static constexpr int kTerms = 0, kSums = 1;
   static constexpr unsigned kRequired = ~0u, kOptional = 0;
-  static constexpr bool kHasTangent = false;
+  static constexpr bool kHasTangent = false, kRunsAbreast = false;
   struct Memo {};
 
   template <class Matrix, class Sums, class Memo>
@@ -47,6 +49,10 @@ struct RowOp {
 template <class Op>
 constexpr bool kIsRowOp = std::is_base_of_v<RowOp, Op>;
 
+// Whether a Matrix::Number is SIMD lanes.
+template <class N>
+constexpr bool kIsAbreast = !std::is_same_v<N, double> && !kIsDual<N>;
+
 template <class Op>
 struct RowTraits {
   static constexpr int kInputs = std::char_traits<char>::length(Op::kInputs);
@@ -54,10 +60,17 @@ struct RowTraits {
   static_assert(kInputs <= kMaxInputs && kOutputs <= kMaxOutputs);
 };
 
+// How many numbers an output has for each matrix.
+TS_INLINE int64_t length_of(char part, int64_t size) {
+  if (part == Part::kPacked) return size * (size - 1) / 2;
+  return part == Part::kScalar ? 1 : part == Part::kMatrix ? size * size : size;
+}
+
 // The sums of a whole matrix.
 template <class Op, class Matrix>
 TS_INLINE auto sum_rows(const Matrix& m) {
-  Array<typename Matrix::Number, Op::kSums> sums{};
+  Array<typename Matrix::Number, Op::kSums> sums;
+  for (int s = 0; s < Op::kSums; ++s) sums[s] = 0.0;
   for (int64_t i = 0; i < m.size; ++i) {
     const auto share = Op::row(m, i);
     for (int s = 0; s < Op::kSums; ++s) sums[s] += share[s];

@@ -3,7 +3,7 @@
 // The others, and so the formulas, come after it.
 #include "cpu/count_terms.h"
 #include "cpu/days.h"
-#include "cpu/rows.h"
+#include "cpu/rows_abreast.h"
 #include "cpu/tangents.h"
 #include "cpu/tile_kernel.h"
 

@@ -39,6 +39,9 @@ struct PackPair {
   TS_INLINE friend Pair operator-(const Pair& a, const Pair& b) { return {a.low - b.low, a.high - b.high}; }
   TS_INLINE friend Pair operator*(const Pair& a, const Pair& b) { return {a.low * b.low, a.high * b.high}; }
   TS_INLINE friend Pair operator/(const Pair& a, const Pair& b) { return {a.low / b.low, a.high / b.high}; }
+  TS_INLINE void operator+=(const Pair& other) { *this = *this + other; }
+  TS_INLINE void operator-=(const Pair& other) { *this = *this - other; }
+  TS_INLINE void operator*=(const Pair& other) { *this = *this * other; }
   TS_INLINE friend Pair fma(const Pair& a, const Pair& b, const Pair& c) {
     return {fma(a.low, b.low, c.low), fma(a.high, b.high, c.high)};
   }

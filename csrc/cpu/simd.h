@@ -30,6 +30,11 @@ struct Bits<Pack<Real>> {
   using Word = typename Bits<Real>::Integer;
   TS_INLINE static Pack<Word> of(const Pack<Real>& x) { return xsimd::bitwise_cast<Word>(x); }
   TS_INLINE static Pack<Real> number(const Pack<Word>& bits) { return xsimd::bitwise_cast<Real>(bits); }
+
+  static constexpr bool kConvertsQuickly = kIsSingle<Real> || sizeof(Pack<Real>) == 64;
+  TS_INLINE static Pack<Real> shifted_down(const Pack<Word>& bits, int shift) {
+    return xsimd::batch_cast<Real>(xsimd::bitwise_cast<std::make_signed_t<Word>>(bits) >> shift);
+  }
 };
 
 // e^x = 2^k e^r with |r| < 0.35, by Taylor's series, in half the latency of xsimd's. It is 0 below the normal
@@ -40,10 +45,7 @@ TS_INLINE Pack<Real> exp_of_pack(const Pack<Real>& x) {
   constexpr bool kSingle = kIsSingle<Real>;
   const P rounder(Real(kSingle ? 0x1.8p23 : 0x1.8p52));  // leaves k in the low bits
   const P shifted = fma(x, P(Real(1.4426950408889634)), rounder), k = shifted - rounder;
-  // -log 2 in two parts, the first so short that its product with k is exact.
-  const P r = fma(k, P(Real(kSingle ? 2.12194440e-4 : -1.9082149292705877e-10)),
-                  fma(k, P(Real(kSingle ? -0.693359375 : -0.6931471803691238)), x));
-  const P v = r * r;
+  const P r = less_octaves(x, k), v = r * r;
   P rest;
   if constexpr (kSingle) {
     rest = fma(polynomial(v, 1. / 6, 1. / 120, 1. / 5040), r, polynomial(v, 1. / 2, 1. / 24, 1. / 720));
@@ -59,11 +61,19 @@ TS_INLINE Pack<Real> exp_of_pack(const Pack<Real>& x) {
 TS_INLINE Pack<float> exp(const Pack<float>& x) { return exp_of_pack<float>(x); }
 TS_INLINE Pack<double> exp(const Pack<double>& x) { return exp_of_pack<double>(x); }
 
-template <class Real>
-TS_INLINE Pack<double> load_as_doubles(const Real* values) {
-  double doubles[Pack<double>::size];
-  for (size_t i = 0; i < Pack<double>::size; ++i) doubles[i] = values[i];
-  return Pack<double>::load_unaligned(doubles);
+// A pack from numbers that may have another precision, and back.
+template <class Real, class Stored>
+TS_INLINE Pack<Real> load_as(const Stored* values) {
+  Real lanes[Pack<Real>::size];
+  for (size_t i = 0; i < Pack<Real>::size; ++i) lanes[i] = values[i];
+  return Pack<Real>::load_unaligned(lanes);
+}
+
+template <class Real, class Stored>
+TS_INLINE void store_as(const Pack<Real>& pack, Stored* values) {
+  Real lanes[Pack<Real>::size];
+  pack.store_unaligned(lanes);
+  for (size_t i = 0; i < Pack<Real>::size; ++i) values[i] = Stored(lanes[i]);
 }
 
 // Exchanges the lanes of a in which bit `Bit` of the index is set with those of b in which it is clear.

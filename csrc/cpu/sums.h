@@ -24,9 +24,9 @@ TS_INLINE double sum_in_double(const Real* values, int length) {
   Pack<double> sums[kChains] = {0.0, 0.0, 0.0, 0.0};
   int i = 0;
   for (; i + kChains * kWidth <= length; i += kChains * kWidth) {
-    for (int chain = 0; chain < kChains; ++chain) sums[chain] += load_as_doubles(values + i + chain * kWidth);
+    for (int chain = 0; chain < kChains; ++chain) sums[chain] += load_as<double>(values + i + chain * kWidth);
   }
-  for (; i + kWidth <= length; i += kWidth) sums[0] += load_as_doubles(values + i);
+  for (; i + kWidth <= length; i += kWidth) sums[0] += load_as<double>(values + i);
   double total = i ? reduce_add((sums[0] + sums[1]) + (sums[2] + sums[3])) : 0;
   for (; i < length; ++i) total += values[i];
   return total;
@@ -46,10 +46,10 @@ void add_runs(const Real* __restrict values, int length, const Layout& layout, d
     P sums[kWidth];
 #pragma GCC unroll 8
     for (int i = 0; i < kWidth; ++i)
-      sums[i] = select(in_run, load_as_doubles(values + start + i * run + last), P(0));
+      sums[i] = select(in_run, load_as<double>(values + start + i * run + last), P(0));
     for (int k = 0; k < last; k += kWidth) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kWidth; ++i) sums[i] += load_as_doubles(values + start + i * run + k);
+      for (int i = 0; i < kWidth; ++i) sums[i] += load_as<double>(values + start + i * run + k);
     }
     const P across = sums_across(sums);
     if (layout.runs_are_adjacent) {

@@ -68,11 +68,6 @@ struct Tangent : RowOp {
   }
 
  private:
-  static int64_t length_of(char part, int64_t size) {
-    if (part == Part::kPacked) return size * (size - 1) / 2;
-    return part == Part::kScalar ? 1 : part == Part::kMatrix ? size * size : size;
-  }
-
   template <class Matrix>
   struct View {
     using Number = Dual<double>;

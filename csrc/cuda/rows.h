@@ -12,7 +12,11 @@ template <class Op, class Real>
 struct Matrix : MatrixBase<Op, Real> {
   const Extent* extents;
 
-  TS_INLINE double at(int k, int64_t n) const { return at(k, 0, n); }
+  TS_INLINE double at(int k, int64_t n) const {
+    const Extent& extent = extents[k];
+    return extent.rows == 1 || extent.is_contiguous() ? at(k, 0, n)
+                                                      : at(k, n / extent.columns, n % extent.columns);
+  }
   TS_INLINE double at(int k, int64_t i, int64_t j) const { return entry(k, i, j); }
   TS_INLINE Array<Real, Op::kTerms> terms(int64_t n) const { return Op::terms(entry(0, 0, n)); }
 

@@ -105,7 +105,10 @@ constexpr bool kIsDual = false;
 template <class T>
 constexpr bool kIsDual<Dual<T>> = true;
 
-TS_INLINE double value_of(double x) { return x; }
+template <class T>
+TS_INLINE T value_of(const T& x) {
+  return x;
+}
 TS_INLINE double value_of(const Dual<double>& x) { return x.value; }
 
 }  // namespace ts

@@ -20,6 +20,12 @@ TS_INLINE T magnitude(const T& x) {
   return select(x < T(0), -x, x);
 }
 
+// An odd function of x, from its value at |x|. A zero keeps its sign.
+template <class T>
+TS_INLINE T with_sign_of(const T& x, const T& at_size) {
+  return select(x < T(0), -at_size, select(x > T(0), at_size, x));
+}
+
 // e^x and what is left of it after the first terms of its series, each with relative accuracy.
 template <class T>
 class Exponential {

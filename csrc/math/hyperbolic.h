@@ -13,14 +13,13 @@ template <class T>
 class Hyperbolic {
  public:
   TS_INLINE explicit Hyperbolic(const T& x) : x_(x), size_(magnitude(x)) {
-    const T last = T(708.4);  // e leaves the normal doubles here
+    const T last = T(-kLowestLog<T>);
     const Powers<T> e = powers<false>(-smaller(size_, last));
     e_ = select(size_ > last, T(0), e.value), u_ = -e.minus_one, sum_ = fma(e_, e_, T(1));
   }
 
   TS_INLINE T tanh() const {
-    const T ratio = select(size_ < T(0.5), u_ * (T(2) - u_), fma(-e_, e_, T(1))) / sum_;
-    return select(x_ < T(0), -ratio, select(x_ > T(0), ratio, x_));  // a zero keeps its sign
+    return with_sign_of(x_, select(size_ < T(0.5), u_ * (T(2) - u_), fma(-e_, e_, T(1))) / sum_);
   }
 
   TS_INLINE T sech() const { return (e_ + e_) / sum_; }

@@ -53,9 +53,19 @@ TS_INLINE IfScalar<T> select(bool mask, T if_true, T if_false) {
 template <class T, class = void>
 struct Bits {
   using Integer = std::conditional_t<kIsSingle<T>, uint32_t, uint64_t>;
+  static constexpr bool kConvertsQuickly = false;  // from a signed integer of its own width
   TS_INLINE static Integer of(T x) { return bit_cast<Integer>(x); }
   TS_INLINE static T number(Integer bits) { return bit_cast<T>(bits); }
 };
+
+// x - k log 2 for an integer k. The constant comes in two parts, the first so short that its product is
+// exact.
+template <class T>
+TS_INLINE T less_octaves(const T& x, const T& k) {
+  using Real = RealOf<T>;
+  return fma(k, T(Real(kIsSingle<T> ? 2.12194440e-4 : -1.9082149292705877e-10)),
+             fma(k, T(Real(kIsSingle<T> ? -0.693359375 : -0.6931471803691238)), x));
+}
 
 template <class T>
 struct Aligned {
@@ -70,12 +80,16 @@ TS_INLINE Aligned<T> align(const T& numerator, const T& denominator) {
   using Real = RealOf<T>;
   using Word = typename Bits<Real>::Integer;
   constexpr int kMantissa = kIsSingle<T> ? 23 : 52;
-  constexpr Word kUnit = Word(1) << kMantissa, kSign = Word(1) << (8 * sizeof(Word) - 1);
+  [[maybe_unused]] constexpr Word kUnit = Word(1) << kMantissa, kSign = Word(1) << (8 * sizeof(Word) - 1);
   const auto below = Bits<T>::of(denominator);
   const auto octaves = (Bits<T>::of(numerator) - below + Word(kUnit / 2)) & Word(~(kUnit - 1));
-  // k + bias as the low mantissa bits of 2^kMantissa: not every instruction set converts 64-bit integers.
-  const T biased = Bits<T>::number(((octaves ^ kSign) >> kMantissa) | Bits<Real>::of(Real(kUnit)));
-  return {biased - T(Real(kUnit + (kSign >> kMantissa))), Bits<T>::number(below + octaves)};
+  const T scaled = Bits<T>::number(below + octaves);
+  if constexpr (Bits<T>::kConvertsQuickly) {
+    return {Bits<T>::shifted_down(octaves, kMantissa), scaled};
+  } else {  // k + bias as the low mantissa bits of 2^kMantissa
+    const T biased = Bits<T>::number(((octaves ^ kSign) >> kMantissa) | Bits<Real>::of(Real(kUnit)));
+    return {biased - T(Real(kUnit + (kSign >> kMantissa))), scaled};
+  }
 }
 
 }  // namespace ts

@@ -28,7 +28,7 @@ constexpr const char* by_order(const char* by_rows, const char* by_columns) {
 template <class Order>
 struct Constrain : RowOp {
   static constexpr const char* kName = by_order<Order>("factor_by_rows", "factor_by_columns");
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = "p", *kOutputs = "msv";
   static constexpr int kTerms = 3;
 
@@ -41,7 +41,7 @@ struct Constrain : RowOp {
   template <class Matrix, class N = typename Matrix::Number>
   TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
     auto* const factor = m.output(0) + i * m.size;
-    N remaining = 1, log_diagonal = 0, log_jacobian = 0;
+    N remaining = 1.0, log_diagonal = 0.0, log_jacobian = 0.0;
     double power = Order::jacobian_power(m.size, i);
     for (int64_t j = 0; j < i; ++j, --power) {
       const auto h = m.terms(Order::index(m.size, i, j));
@@ -67,7 +67,7 @@ struct Constrain : RowOp {
 template <class Order>
 struct ConstrainReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("factor_by_rows_reverse", "factor_by_columns_reverse");
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = "pmsv", *kOutputs = "p";
   static constexpr unsigned kOptional = 0b1010;
   static constexpr int kTerms = 2;
@@ -84,7 +84,7 @@ struct ConstrainReverse : RowOp {
     auto* const gradient = m.output(0);
     const double power = Order::jacobian_power(m.size, i);
     const N in_jacobian = m.scalar(2);
-    N later = m.has(3) ? m.at(3, i) : 0, remaining = 1;
+    N later = m.has(3) ? m.at(3, i) : N(0.0), remaining = 1.0;
     if (!m.has(1)) {
       for (int64_t j = 0; j < i; ++j) {
         const int64_t n = Order::index(m.size, i, j);
@@ -127,14 +127,17 @@ struct ConstrainReverse : RowOp {
 template <class N>
 struct Norm {
   N value;
-  double square;
+  decltype(value_of(value)) square;
 
   TS_INLINE explicit Norm(const N& first) : value(first), square(value_of(first) * value_of(first)) {}
 
   TS_INLINE void extend(const N& entry) {
-    const double x = value_of(entry), before = value_of(value);
+    [[maybe_unused]] const auto x = value_of(entry), before = value_of(value);
     square += x * x;
-    const double root = square > 0x1p-900 && square < 0x1p900 ? ::sqrt(square) : ::hypot(before, x);
+    auto root = sqrt(square);
+    if constexpr (!kIsAbreast<N>) {
+      if (!(square > 0x1p-900 && square < 0x1p900)) root = ::hypot(before, x);
+    }
     if constexpr (kIsDual<N>) {
       value = {root, before / root * value.tangent + x / root * entry.tangent};
     } else {
@@ -143,12 +146,21 @@ struct Norm {
   }
 };
 
+// Whether no square along a row can leave the range, from its least and its greatest norm.
+template <class N>
+TS_INLINE auto is_plain_row(const N& least, const N& greatest) {
+  return least > N(0x1p-400) && greatest < N(0x1p400);
+}
+
 // asinh(entry / rest), given the norm of the two.
-TS_INLINE double asinh_of_ratio(double entry, double rest, double norm) {
-  const double size = ::fabs(entry), ratio = size / rest;
-  if (rest > 0x1p-400 && norm < 0x1p400)
-    return ::copysign(log_ratio(size + norm, rest, fma(size, size / (norm + rest), size)), entry);
-  return ::copysign(ratio < kInfinity ? ::asinh(ratio) : ::log(2 * size) - ::log(rest), entry);
+template <class N>
+TS_INLINE N asinh_of_ratio(const N& entry, const N& rest, const N& norm) {
+  const N size = abs(entry);
+  if constexpr (!kIsAbreast<N>) {
+    if (const double ratio = size / rest; !is_plain_row(rest, norm))
+      return ::copysign(ratio < kInfinity ? ::asinh(ratio) : ::log(2 * size) - ::log(rest), entry);
+  }
+  return with_sign_of(entry, log_ratio(size + norm, rest, fma(size, size / (norm + rest), size)));
 }
 
 TS_INLINE Dual<double> asinh_of_ratio(const Dual<double>& entry, const Dual<double>& rest,
@@ -157,17 +169,21 @@ TS_INLINE Dual<double> asinh_of_ratio(const Dual<double>& entry, const Dual<doub
           entry.tangent / norm.value - entry.value / norm.value * (rest.tangent / rest.value)};
 }
 
-// 0 for a row that a factor can have, else NaN.
+// 0 for a row that a factor can have, else NaN. Lanes take only plain rows.
 template <class N>
 TS_INLINE Array<N, 1> check_row(const N& diagonal, const N& norm) {
-  return {{diagonal > 0 && norm < kInfinity ? 0 : kNaN}};
+  if constexpr (kIsAbreast<N>) {
+    return {{select(is_plain_row(diagonal, norm), N(0.0), N(kNaN))}};
+  } else {
+    return {{diagonal > 0 && norm < kInfinity ? 0 : kNaN}};
+  }
 }
 
 // L -> y = asinh(L(i, j) / the norm of the rest of the row). The textbook 1 - sum of squares would cancel.
 template <class Order>
 struct Free : RowOp {
   static constexpr const char* kName = by_order<Order>("free_by_rows", "free_by_columns");
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = "m", *kOutputs = "p";
 
   template <class Matrix, class N = typename Matrix::Number>
@@ -192,13 +208,13 @@ struct Free : RowOp {
 template <class Order>
 struct FreeReverse : RowOp {
   static constexpr const char* kName = by_order<Order>("free_by_rows_reverse", "free_by_columns_reverse");
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = "mp", *kOutputs = "m";
   static constexpr unsigned kOptional = 0b10;
 
   template <class Matrix>
   TS_INLINE static typename Matrix::Number incoming(const Matrix& m, int64_t n) {
-    return m.has(1) ? m.at(1, n) : 0;
+    return m.has(1) ? m.at(1, n) : typename Matrix::Number(0.0);
   }
 
   template <class Matrix, class N = typename Matrix::Number>
@@ -207,7 +223,7 @@ struct FreeReverse : RowOp {
     Norm<N> norm(m.at(0, i, i));
     gradient[i] = norm.value;
     for (int64_t j = i - 1; j >= 0; --j) norm.extend(m.at(0, i, j)), gradient[j] = norm.value;
-    N earlier = 0;
+    N earlier = 0.0;
     for (int64_t j = 0; j < i; ++j) {
       const N h = gradient[j], t = m.at(0, i, j) / h, shrink = gradient[j + 1] / h;
       const N g = incoming(m, Order::index(m.size, i, j));
@@ -299,14 +315,18 @@ struct Fingerprint : RowOp {
   static constexpr const char* kName = "fingerprint";
   static constexpr const char *kInputs = "m", *kOutputs = "s";
 
-  TS_INLINE static uint64_t mix(uint64_t bits) { return (bits ^ (bits >> 31)) * 0x9e3779b97f4a7c15; }
+  TS_INLINE static uint64_t fold(uint64_t bits) { return bits ^ (bits >> 31); }
+  TS_INLINE static uint64_t mix(uint64_t bits) { return fold(bits) * 0x9e3779b97f4a7c15; }
 
+  // A short row would not fill the CPU's vectors, so the first rows take the entries of the others.
   template <class Matrix>
   TS_INLINE static Sum row(const Matrix& m, int64_t i) {
+    const int64_t stretch = m.size > 128 ? m.size : 128, first = i * stretch, left = m.size * m.size - first;
+    if (left <= 0) return {};
     uint64_t hash = 0, place = mix(uint64_t(i) + 1);
-    for (int64_t j = 0; j < m.size; ++j, place += 0xbf58476d1ce4e5b9)
-      hash += mix(bit_cast<uint64_t>(m.at(0, i, j)) + place);
-    return {{double(int64_t(mix(hash) >> 20))}};
+    for (int64_t n = 0; n < (left < stretch ? left : stretch); ++n, place += 0xbf58476d1ce4e5b9)
+      hash += fold(bit_cast<uint64_t>(m.at(0, first + n)) + place);
+    return {{double(int64_t(mix(mix(hash)) >> 20))}};
   }
 
   template <class Matrix>

@@ -82,7 +82,7 @@ template <class Order>
 struct Unconstrained : Density {
   static constexpr const char* kName =
       by_order<Order>("lkj_corr_cholesky_unconstrained_lpdf", "lkj_corr_unconstrained_lpdf");
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = "ps", *kOutputs = "sps";
   static constexpr int kTerms = 2;
 
@@ -96,7 +96,7 @@ struct Unconstrained : Density {
   TS_INLINE static Sums<N> row(const Matrix& m, int64_t i) {
     auto* const partial = m.output(1);
     const N eta = m.scalar(1);
-    N weighted = 0, plain = 0;
+    N weighted = 0.0, plain = 0.0;
     double offset = 0.5 * double(m.size - 2);
     for (int64_t j = 0; j < i; ++j, offset -= 0.5) {
       const int64_t n = Order::index(m.size, i, j);
