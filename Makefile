@@ -34,7 +34,7 @@ bench: build $(VENV)/.bench
 # A copy of the tree, with every CPU backend and the CUDA kernels' code. Python itself is not instrumented, so
 # the runtime is preloaded, and its leaks are not ours.
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
-SANITIZED_TESTS ?= tests/test_properties.py tests/test_layouts.py tests/test_concurrency.py
+SANITIZED_TESTS ?= tests/test_properties.py tests/test_layouts.py tests/test_concurrency.py tests/test_abreast.py
 sanitize: $(VENV)/.dev
 	mkdir -p build/sanitize
 	rm -rf $(addprefix build/sanitize/,csrc tests torchstan)

@@ -112,6 +112,19 @@ def joined(outputs):
     return torch.cat([outputs[0].flatten(-2), outputs[1].unsqueeze(-1)], -1)
 
 
+def value_and_gradients(function, arguments, general=False, weights=None):
+    """By the kernels' own reverse pass, or by the formulas that torch.func runs."""
+    leaves = [x.detach().requires_grad_() for x in arguments]
+    if general:
+        value, pull_back = torch.func.vjp(function, *leaves)
+    else:
+        value = function(*leaves)
+    if weights is None:
+        weights = torch.linspace(1, 2, value.numel(), dtype=torch.float64).view(value.shape)
+    weights = weights.to(value).expand(value.shape)
+    return value, *(pull_back(weights) if general else torch.autograd.grad(value, leaves, weights))
+
+
 @dataclass(frozen=True)
 class MatrixOp:
     """In the shape of a row of tests/table.py."""

@@ -7,7 +7,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import func
 from torch.testing import assert_close
 
 from torchstan import _C, functional
@@ -22,6 +21,7 @@ from .correlations import (
     places,
     starts,
     stick_breaking,
+    value_and_gradients,
 )
 from .table import MPMATH, both_dtypes, each
 
@@ -37,19 +37,6 @@ both_routes = pytest.mark.parametrize("general", [False, True], ids=["fused", "g
 
 def doubles(values):
     return torch.tensor(values, dtype=torch.float64)
-
-
-def value_and_gradients(function, arguments, general=False, weights=None):
-    """By the kernels' own reverse pass, or by the formulas that torch.func runs."""
-    leaves = [x.detach().requires_grad_() for x in arguments]
-    if general:
-        value, pull_back = func.vjp(function, *leaves)
-    else:
-        value = function(*leaves)
-    if weights is None:
-        weights = torch.linspace(1, 2, value.numel(), dtype=torch.float64).view(value.shape)
-    weights = weights.to(value).expand(value.shape)
-    return value, *(pull_back(weights) if general else torch.autograd.grad(value, leaves, weights))
 
 
 @both_dtypes

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import itertools
 import math
 import pickle
 import weakref
@@ -135,6 +136,16 @@ def test_the_smallest_write_is_noticed(law):
             value.data[row, column] = value[row, column].nextafter(torch.tensor(-9.0))
             with pytest.raises(ValueError, match="within the support"):
                 prior.log_prob(value)
+
+
+@both_dtypes
+@pytest.mark.parametrize("write", [torch.neg, torch.flipud], ids=["signs", "swap"])
+def test_two_writes_do_not_hide_each_other(write, dtype):
+    transform, y = transforms.CorrCholeskyTransform(), starts(13, dtype=dtype, radius=0.3)
+    for columns in itertools.combinations(range(12), 2):
+        value = transform(y)
+        value.data[12, [*columns]] = write(value[12, [*columns]])
+        assert_close(transform.inv(value), free(value.double(), by_rows=True).to(dtype))
 
 
 @both_laws

@@ -46,11 +46,14 @@ def draw_row(draw, categories):
 
 @both_dtypes
 @pytest.mark.parametrize("decades", [(-0.5, 1.3), (-9, 18), (5, 7), (-40, 36)], ids=str)
-def test_dirichlet_multinomial_keeps_its_digits_by_both_routes(decades, dtype, backend_device):
+@pytest.mark.parametrize("copies", [1, 8], ids=["few", "abreast"])
+def test_dirichlet_multinomial_keeps_its_digits_by_both_routes(copies, decades, dtype, backend_device):
     draw = Draw(3, *decades)
     rows = [draw_row(draw, 5) for _ in range(8)] + [([10**6, 1, 0, 0, 2], [1e6, 0.3, 0.1, 1e-3, 0.7])]
-    ns = torch.tensor([n for n, _ in rows], dtype=torch.float64, device=backend_device)
-    alpha = torch.tensor([a for _, a in rows], dtype=dtype, device=backend_device, requires_grad=True)
+    ns = torch.tensor([n for n, _ in rows * copies], dtype=torch.float64, device=backend_device)
+    alpha = torch.tensor(
+        [a for _, a in rows * copies], dtype=dtype, device=backend_device, requires_grad=True
+    )
     fused = dirichlet_multinomial_lpmf(ns, alpha)
     general, pull_back = torch.func.vjp(lambda a: dirichlet_multinomial_lpmf(ns, a), alpha)
     routes = (

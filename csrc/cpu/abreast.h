@@ -81,14 +81,9 @@ TS_FLATTEN __attribute__((noinline)) void deinterleave(const Pack<Real>* packs, 
   alignas(64) Stored gathered[kWidth][kStretch + 16];
   for (int64_t first = 0; first < count; first += kStretch) {
     int length = int(std::min<int64_t>(kStretch, count - first));
-    for (int start = 0; start < length; start += kWidth) {
-      Pack<Real> block[kWidth];
-#pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) block[i] = packs[first + start + i];
-      ts::transpose<Real>(block);
-#pragma GCC unroll 16
-      for (int i = 0; i < kWidth; ++i) store_as<Real>(block[i], gathered[i] + start);
-    }
+    for (int start = 0; start < length; start += kWidth)
+      transpose_block(reinterpret_cast<const Real*>(packs + first + start), kWidth, gathered[0] + start,
+                      std::size(gathered[0]));
     asm("" : "+r"(length));  // given a bound, GCC would put a slower copy in place of the library's
     for (int i = 0; i < kWidth; ++i) std::copy_n(gathered[i], length, arrays + i * count + first);
   }

@@ -1,4 +1,5 @@
 // The CPU backend of one instruction set.
+#include "cpu/categories.h"
 #include "cpu/distances/tangents.h"
 #include "cpu/distances/whitener.h"
 #include "cpu/squares.h"
@@ -29,6 +30,8 @@ void run_distances(const Job& job) {
 
 void run_row_job(const Job& job) {
   if (job.op == "distances") return run_distances(job);
+  if (job.op == "categories")
+    return job.single ? CategoryBlocks<float>::run(job) : CategoryBlocks<double>::run(job);
   const auto& kernels = find_op<RowKernels<RunMatrices>>(job.op);
   const RunMatrices run = job.single ? kernels.in_float : kernels.in_double;
   if (!run) throw std::invalid_argument("the op works in float64 alone");

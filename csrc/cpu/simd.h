@@ -64,6 +64,7 @@ TS_INLINE Pack<double> exp(const Pack<double>& x) { return exp_of_pack<double>(x
 // A pack from numbers that may have another precision, and back.
 template <class Real, class Stored>
 TS_INLINE Pack<Real> load_as(const Stored* values) {
+  if constexpr (std::is_same_v<Real, Stored>) return Pack<Real>::load_unaligned(values);
   Real lanes[Pack<Real>::size];
   for (size_t i = 0; i < Pack<Real>::size; ++i) lanes[i] = values[i];
   return Pack<Real>::load_unaligned(lanes);
@@ -71,6 +72,7 @@ TS_INLINE Pack<Real> load_as(const Stored* values) {
 
 template <class Real, class Stored>
 TS_INLINE void store_as(const Pack<Real>& pack, Stored* values) {
+  if constexpr (std::is_same_v<Real, Stored>) return pack.store_unaligned(values);
   Real lanes[Pack<Real>::size];
   pack.store_unaligned(lanes);
   for (size_t i = 0; i < Pack<Real>::size; ++i) values[i] = Stored(lanes[i]);
@@ -104,6 +106,18 @@ TS_INLINE void transpose(Pack<Real>* packs) {
       exchange<Bit>(packs[i], packs[i + Bit], std::make_integer_sequence<int, Pack<Real>::size>());
   }
   if constexpr (Bit > 1) transpose<Real, Bit / 2>(packs);
+}
+
+// A square of as many rows as a pack has lanes, from memory to memory.
+template <class Real, class To>
+TS_INLINE void transpose_block(const Real* from, int64_t from_stride, To* to, int64_t to_stride) {
+  constexpr int kWidth = Pack<Real>::size;
+  Pack<Real> block[kWidth];
+#pragma GCC unroll 16
+  for (int i = 0; i < kWidth; ++i) block[i] = Pack<Real>::load_unaligned(from + i * from_stride);
+  transpose<Real>(block);
+#pragma GCC unroll 16
+  for (int i = 0; i < kWidth; ++i) store_as<Real>(block[i], to + i * to_stride);
 }
 
 // Lane j of the result is the sum across packs[j], and the packs are used up. xsimd 13's haddp does this

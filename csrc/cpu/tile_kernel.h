@@ -93,4 +93,16 @@ struct Kernels {
   void (*exceptional_days)(const Job&, int64_t index);  // of an op that runs along days
 };
 
+// Does one by one the elements that a kernel in double has deferred.
+inline void finish_deferred(const Kernels& kernels, TileArguments<double>& tile, int deferred) {
+  const auto [counts, reals, shared] = kernels.signature;
+  for (int j = 0; j < deferred; ++j) {
+    const int position = tile.deferred[j];
+    double inputs[kMaxInputs], outputs[kMaxOutputs];
+    for (int i = 0; i < counts + reals; ++i) inputs[i] = tile.inputs[i][position];
+    kernels.exceptional[tile.request.order - 1](inputs, tile.request, outputs);
+    for (int k = 0; k < reals + (tile.request.order == 1); ++k) tile.outputs[k][position] = outputs[k];
+  }
+}
+
 }  // namespace ts::cpu

@@ -118,16 +118,11 @@ class Worker {
   }
 
   void run_in_double(TileArguments<double>& tile) {
-    const int order = tile.request.order - 1;
-    const int deferred = run(plan_.kernels.in_double[order], tile);
-    for (int j = 0; j < deferred; ++j) {
-      const int position = tile.deferred[j];
-      double inputs[kMaxInputs], outputs[kMaxOutputs];
-      for (int i = 0; i < job_.input_count; ++i) inputs[i] = tile.inputs[i][position];
-      plan_.kernels.exceptional[order](inputs, tile.request, outputs);
-      if (job_.found_invalid && std::isnan(outputs[0]))
+    const int deferred = run(plan_.kernels.in_double[tile.request.order - 1], tile);
+    finish_deferred(plan_.kernels, tile, deferred);
+    for (int j = 0; job_.found_invalid && j < deferred; ++j) {
+      if (std::isnan(tile.outputs[0][tile.deferred[j]]))
         job_.found_invalid->store(true, std::memory_order_relaxed);
-      for (int k = 0; k < job_.output_count; ++k) tile.outputs[k][position] = outputs[k];
     }
   }
 

@@ -325,8 +325,9 @@ struct Fingerprint : RowOp {
     if (left <= 0) return {};
     uint64_t hash = 0, place = mix(uint64_t(i) + 1);
     for (int64_t n = 0; n < (left < stretch ? left : stretch); ++n, place += 0xbf58476d1ce4e5b9)
-      hash += fold(bit_cast<uint64_t>(m.at(0, first + n)) + place);
-    return {{double(int64_t(mix(mix(hash)) >> 20))}};
+      hash +=
+          fold(mix(bit_cast<uint64_t>(m.at(0, first + n)) + place));  // else two changes of sign could cancel
+    return {{double(int64_t(mix(hash) >> 20))}};
   }
 
   template <class Matrix>

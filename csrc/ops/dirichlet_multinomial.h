@@ -16,7 +16,7 @@ struct Count : Op<1, 0> {
 
   template <class T>
   TS_INLINE static auto ordinary(T n) {
-    return n >= T(0) && n < T(kInfinity);
+    return is_moderate_count(n);
   }
 
   template <class T>
@@ -49,6 +49,7 @@ TS_INLINE Domain domain_of_totals(double trials, double total) {
 // Its partial is the part of every category's that is not a logarithm.
 struct Row : Op<1, 1, 0b10> {
   static constexpr const char* kName = "dirichlet_multinomial_row";
+  static constexpr bool kRunsOnPairs = true;
 
   TS_INLINE static Domain domain(double trials, double total) { return domain_of_totals(trials, total); }
 
