@@ -1,5 +1,6 @@
 """Second derivatives by double backward, which on the CPU has kernels of its own."""
 
+import functools
 import math
 import weakref
 
@@ -7,6 +8,7 @@ import mpmath
 import pytest
 import torch
 from torch.autograd import grad
+from torch.autograd.functional import vhp
 
 from torchstan import functional
 from torchstan._engine.dirichlet_multinomial import DirichletMultinomialKernel
@@ -16,7 +18,7 @@ from torchstan._engine.regression import RegressionKernel
 
 from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
 from .correlations import DENSITIES, MAPS, MATRIX_OPS
-from .table import OPS, both_dtypes, each
+from .table import OPS, both_dtypes, each, neg_binomial_2
 from .test_autodiff import assert_close, weighted
 
 
@@ -72,6 +74,29 @@ def test_a_float64_scalar_beside_float32_tensors(op, device):
 
     expected = product(op.textbook, [x.double() for x in narrow])
     assert_close(product(op.function, narrow), expected, rtol=1e-3, atol=1e-5)
+
+
+@each(OPS)
+@pytest.mark.parametrize("size", [1e-290, 1e-40, 1.0, 1e40, 1e290])
+def test_a_last_product_scales_with_its_direction(op, size, backend_device):
+    arguments = op.sample((2500,), backend_device)
+    counts, reals = arguments[: op.counts], tuple(arguments[op.counts :])
+    directions = tuple(torch.randn_like(x) for x in reals)
+
+    def product(function, size):
+        along = tuple(size * x for x in directions)
+        return [x / size for x in vhp(lambda *x: function(*counts, *x).sum(), reals, along)[1]]
+
+    assert_close(product(op.function, size), product(op.textbook, 1.0))
+
+
+@pytest.mark.parametrize("shape", [(), (2500,)], ids=["tabulated", "mostly zeros"])
+def test_a_last_product_by_the_shortcuts_for_counts(shape, backend_device):
+    n = torch.poisson(torch.full((2500,), 0.1, dtype=torch.float64, device=backend_device))
+    n[7] = 300
+    reals, along = (tuple(0.5 + torch.rand(shape).to(n) for _ in range(2)) for _ in range(2))
+    ours, textbook = functional.neg_binomial_2_lpmf, functools.partial(neg_binomial_2, torch)
+    assert_close(*[vhp(lambda *x, f=f: f(n, *x).sum(), reals, along)[1] for f in (ours, textbook)])
 
 
 @each([*OPS, *MATRIX_OPS, DIRICHLET_MULTINOMIAL])

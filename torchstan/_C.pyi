@@ -69,6 +69,15 @@ def matrix_parts(op: str) -> tuple[str, str]:
 def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype, wanted: int = ...) -> list[Tensor]:
     """The lower triangle, row by row, of each element's Hessian in the reals with a bit in ``wanted``."""
 
+def hessian_along(
+    op: str,
+    arguments: Sequence[Tensor | float],
+    directions: Sequence[Tensor | float],
+    dtype: torch.dtype,
+    wanted: int,
+) -> list[Tensor] | None:
+    """The wanted rows of a Hessian times a direction, in one pass. None at an edge, or if the op cannot."""
+
 def hessian_product(
     lower: Sequence[Tensor], directions: Sequence[Tensor | float], dtype: torch.dtype
 ) -> list[Tensor]:

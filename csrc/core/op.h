@@ -155,15 +155,23 @@ TS_INLINE Array<T, kOutputs<Op, 1>> value_and_partials(const Array<T, Op::kInput
   return outputs;
 }
 
-template <class Op, class T>
-TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<T, Op::kInputs>& x, const Request& request) {
+// The Hessian times the vector whose entry for real argument i is direction(i).
+template <class Op, class T, class Direction>
+TS_INLINE Array<T, kOutputs<Op, 2>> hessian_times(const Array<T, Op::kInputs>& x, const Direction& direction,
+                                                  const Request& request) {
   Array<Dual<T>, Op::kInputs> seeded;
-  for (int i = 0; i < Op::kInputs; ++i) seeded[i] = {x[i], T(double(i == Op::kCounts + request.column))};
+  for (int i = 0; i < Op::kInputs; ++i)
+    seeded[i] = {x[i], i < Op::kCounts ? T(0) : direction(i - Op::kCounts)};
   Partials<Dual<T>, Op::kReals> d(request.outputs);
   Call<Op>::eval(seeded, Call<Op>::terms(seeded), d);
   Array<T, kOutputs<Op, 2>> outputs;
   for (int i = 0; i < Op::kReals; ++i) outputs[i] = d[i].tangent;
   return outputs;
+}
+
+template <class Op, class T>
+TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<T, Op::kInputs>& x, const Request& request) {
+  return hessian_times<Op>(x, [&](int i) { return T(double(i == request.column)); }, request);
 }
 
 template <class Op, int Order, class T>

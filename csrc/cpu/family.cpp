@@ -17,6 +17,11 @@ template <class Op, int Order, class Real>
 using Number = std::conditional_t<Order == 1 && Op::kRunsOnPairs && sizeof(Pack<Real>) == 64, PackPair<Real>,
                                   Pack<Real>>;
 
+// An iterative op's second derivatives are checked in the Hessian's lower triangle alone.
+template <class Op>
+constexpr bool kTakesDirections =
+    !Op::kIsIterative && Op::kReals > 0 && Op::kInputs + Op::kReals <= kMaxInputs;
+
 template <class Op, int Order, class Real>
 TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
   using T = Number<Op, Order, Real>;
@@ -84,8 +89,17 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     Array<T, kOutputs<Op, Order>> results;
     if constexpr (Order == 1) {
       results = value_and_partials<Op>(x, count_terms.join(x[0], terms[start / kWidth], start), request);
-    } else {
+    } else if constexpr (!kTakesDirections<Op>) {
       results = hessian_column<Op>(x, request);
+    } else {
+      // A direction beyond the moderate sizes could take the steps out of range.
+      const bool is_given = request.column == Request::kAlongInputs;
+      const auto direction = [&](int i) {
+        if (!is_given) return T(double(i == request.column));
+        const T given = here.load(tile.inputs[Op::kInputs + i]);
+        return select(is_moderate_or_zero(abs(given)), given, T(kNaN));
+      };
+      results = hessian_times<Op>(x, direction, request);
     }
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
       if (!request.wants(k)) continue;
@@ -113,6 +127,7 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     static_assert(kTerms <= kMaxTerms);
     kernels.terms = kTerms;
     kernels.quick_at_zero = Op::kQuickAtZero, kernels.has_count_terms = kHasCountTerms<Op>;
+    kernels.takes_directions = kTakesDirections<Op>;
     if constexpr (!Op::kIsIterative) kernels.in_float = run_tile<Op, 1, float>;
     kernels.in_double[0] = run_tile<Op, 1, double>;
     if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;

@@ -14,6 +14,7 @@ struct MaskPair {
   TS_INLINE friend MaskPair operator&&(const MaskPair& a, const MaskPair& b) {
     return {a.low && b.low, a.high && b.high};
   }
+  TS_INLINE friend MaskPair operator&(const MaskPair& a, const MaskPair& b) { return a && b; }
   TS_INLINE friend MaskPair operator||(const MaskPair& a, const MaskPair& b) {
     return {a.low || b.low, a.high || b.high};
   }

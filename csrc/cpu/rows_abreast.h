@@ -84,6 +84,7 @@ class MatricesAbreast {
       for (int k = 0; k < kOut; ++k) outputs[k] = all.outputs_[k].get();
     }
     TS_INLINE bool has(int k) const { return inputs[k]; }
+    TS_INLINE bool wants(int k) const { return outputs[k]; }
     TS_INLINE Number scalar(int k) const { return scalars[k]; }
     TS_INLINE Number at(int k, int64_t n) const { return inputs[k][n]; }
     TS_INLINE Number at(int k, int64_t i, int64_t j) const { return inputs[k][i * size + j]; }

@@ -292,16 +292,18 @@ struct ScaleRows : RowOp {
 struct CountBadRows : RowOp {
   static constexpr const char* kName = "count_bad_rows";
   static constexpr const char *kInputs = "ms", *kOutputs = "s";
+  static constexpr bool kRunsAbreast = true;
 
-  template <class Matrix>
-  TS_INLINE static Sum row(const Matrix& m, int64_t i) {
-    double square = 0;
-    uint64_t above = 0;  // a loop of one length over integers runs on vectors
-    for (int64_t j = 0; j < m.size; ++j) above |= j > i ? bit_cast<uint64_t>(m.at(0, i, j)) << 1 : 0;
-    bool good = above == 0 && m.at(0, i, i) > 0;
+  // A square can overflow though every entry is finite, and then x - x tells.
+  template <class Matrix, class N = typename Matrix::Number>
+  TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
+    const N zero = 0.0;
+    N square = zero, faults = zero;
     for (int64_t j = 0; j <= i; ++j) square += m.at(0, i, j) * m.at(0, i, j);
-    for (int64_t j = 0; square == kInfinity && j <= i; ++j) good &= ::fabs(m.at(0, i, j)) < kInfinity;
-    return {{good && ::fabs(::sqrt(square) - 1) <= m.scalar(1) ? 0.0 : 1.0}};
+    for (int64_t j = 0; any(square == N(kInfinity)) && j <= i; ++j) faults += m.at(0, i, j) - m.at(0, i, j);
+    auto good = faults == zero && m.at(0, i, i) > zero && abs(sqrt(square) - N(1.0)) <= m.scalar(1);
+    for (int64_t j = i + 1; j < m.size; ++j) good = good & (m.at(0, i, j) == zero);
+    return {{select(good, zero, N(1.0))}};
   }
 
   template <class Matrix>

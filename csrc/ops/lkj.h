@@ -114,7 +114,16 @@ struct Unconstrained : Density {
   }
 };
 
-TS_INLINE double log_of_diagonal(double x) { return is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity; }
+// Lanes take only the normal numbers.
+template <class N>
+TS_INLINE N log_of_diagonal(const N& x) {
+  const auto is_normal = x > N(0x1p-1000) && x < N(0x1p1000);
+  if constexpr (!kIsAbreast<N>) {
+    if (!is_normal) return is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity;
+  }
+  return select(is_normal, log_ratio(x, N(1.0)), N(kNaN));
+}
+
 TS_INLINE Dual<double> log_of_diagonal(const Dual<double>& x) {
   return {log_of_diagonal(x.value), x.tangent / x.value};
 }
@@ -125,16 +134,16 @@ template <class Order, bool FromLogs>
 struct OfDiagonal : Density {
   static constexpr const char* kName =
       FromLogs ? by_order<Order>("lkj_factor_from_logs", "lkj_matrix_from_logs") : "lkj_corr_cholesky_lpdf";
-  static constexpr bool kHasTangent = true;
+  static constexpr bool kHasTangent = true, kRunsAbreast = true;
   static constexpr const char *kInputs = FromLogs ? "vs" : "ds", *kOutputs = "svs";
 
   template <class Matrix, class N = typename Matrix::Number>
   TS_INLINE static Sums<N> row(const Matrix& m, int64_t i) {
     const N x = m.at(0, i), log = FromLogs ? x : log_of_diagonal(x);
     const bool counts = i > 0 || std::is_same_v<Order, ByColumns>;
-    const N half_power = counts ? (m.scalar(1) + (0.5 * Order::density_power(m.size, i) - 1)) : 0;
+    const N half_power = counts ? (m.scalar(1) + (0.5 * Order::density_power(m.size, i) - 1)) : N(0.0);
     if (m.wants(1)) m.output(1)[i] = 2 * (FromLogs ? half_power : half_power / x);
-    return {{2 * (half_power * log), counts || !(log > -kInfinity) ? 2 * log : 0}};
+    return {{2 * (half_power * log), counts ? 2 * log : select(log > N(-kInfinity), N(0.0), 2 * log)}};
   }
 
   template <class Matrix, class N>

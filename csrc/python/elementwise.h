@@ -105,6 +105,20 @@ inline py::list hessian(std::string_view op, const py::sequence& arguments, py::
   return tensors_of(triangle);
 }
 
+inline std::optional<py::list> hessian_along(std::string_view op, const py::sequence& arguments,
+                                             const py::sequence& directions, py::handle dtype,
+                                             unsigned wanted) {
+  Launcher launcher(op, views_of(arguments));
+  if (!launcher.move_along(views_of(directions))) return std::nullopt;
+  std::vector<View> products(launcher.signature().reals);
+  for (size_t i = 0; i < products.size(); ++i) {
+    if ((wanted >> i) & 1) products[i] = launcher.allocate(launcher.shape(), floating_dtype(dtype));
+  }
+  std::atomic<bool> gave_up = false;
+  launcher.run(products, {2, 0, Request::kAlongInputs}, false, &gave_up);
+  return gave_up ? std::nullopt : std::optional(tensors_of(products));
+}
+
 // w0 f0 + w1 f1 + ..., where the terms are the weights and factors in turn.
 inline View sum_of_products(const std::vector<View>& terms, DType dtype) {
   constexpr size_t kAtOnce = 6;  // what the op takes after the running total
