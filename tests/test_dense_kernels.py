@@ -54,6 +54,8 @@ groupings = pytest.mark.parametrize(
         (((), (50,), ()), 8),
         (((9,), (), (9,)), 4),
         (((2, 7), (7,), (7,)), 3),
+        (((3, 7), (7,), (3, 7)), 11),
+        (((), (21,), (21,)), 2),
         *[(((300,), (), ()), size) for size in range(2, 20)],
     ],
     ids=str,
@@ -126,6 +128,24 @@ def test_faulty_and_distant_rows_leave_the_others_alone(needed, backend_device):
     ours = value_and_gradients(functional.multi_student_t_cholesky_lpdf, given, needed, weights)
 
     assert_close(ours, expected, rtol=1e-11, atol=1e-12, equal_nan=True)
+
+
+@both_dtypes
+def test_a_row_with_its_own_factor_has_the_same_bits_alone_and_among_faulty_ones(dtype):
+    y, mu, factor = arguments = [x.to(dtype) for x in draw_arguments(((27,),) * 3, 4)]
+    y[1, 0], y[2, 3], y[3], mu[9, 1] = math.nan, math.inf, torch.finfo(dtype).max / 2, math.inf
+    factor[10, 2, 1], factor[11, 3, 3], factor[12, 0, 0], factor[13, 0, 3] = math.inf, math.inf, 0, math.nan
+    factor[16] *= -1
+    factor[17] *= 1e-15
+    weights, needed = torch.rand(27), (True,) * 3
+    weights[[1, 10, 20]] = 0
+    function = functional.multi_student_t_cholesky_lpdf
+
+    together = value_and_gradients(function, arguments, needed, weights)
+
+    alone = [value_and_gradients(function, [x[i] for x in arguments], needed, weights[i]) for i in range(27)]
+    assert_close(together, [*map(torch.stack, zip(*alone, strict=True))], rtol=0, atol=0, equal_nan=True)
+    assert together[0].isnan().nonzero().flatten().tolist() == [1, 9, 10, 11, 12, 16]
 
 
 def test_multivariate_t_has_the_same_bits_on_any_number_of_threads(set_threads):

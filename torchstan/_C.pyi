@@ -84,7 +84,7 @@ def hessian_product(
     """Such a triangle's matrix times a vector. A number stands for an entry of the vector that is absent."""
 
 def chain_rule(
-    gradient: Tensor,
+    gradient: Tensor | float,
     partials: Sequence[Tensor],
     arguments: Sequence[Tensor | None],
     may_overwrite: bool,

@@ -1,5 +1,6 @@
 // The CPU backend of one instruction set.
 #include "cpu/categories.h"
+#include "cpu/distances/own_factors.h"
 #include "cpu/distances/tangents.h"
 #include "cpu/distances/whitener.h"
 #include "cpu/squares.h"
@@ -21,11 +22,14 @@ void run_job(const Job& job, const Kernels& kernels) {
 void run_distances(const Job& job) {
   using namespace distances;
   const Grouping grouping(job);
+  using P = Pack<double>;
   if (job.input_count > kYDirection) {
-    return grouping.run > 2 ? run_groups<Differentiator<Pack<double>>, double>(grouping)
-                            : run_groups<Differentiator<double>, double>(grouping);
+    using Abreast = OwnFactors<double, Dual<P>>;
+    return grouping.run > 2 ? run_groups<Differentiator<P>, Abreast, double>(grouping)
+                            : run_groups<Differentiator<double>, Abreast, double>(grouping);
   }
-  job.single ? run_groups<Whitener<float>, float>(grouping) : run_groups<Whitener<double>, double>(grouping);
+  job.single ? run_groups<Whitener<float>, OwnFactors<float, P>, float>(grouping)
+             : run_groups<Whitener<double>, OwnFactors<double, P>, double>(grouping);
 }
 
 void run_row_job(const Job& job) {

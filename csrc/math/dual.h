@@ -109,6 +109,9 @@ template <class T>
 TS_INLINE T value_of(const T& x) {
   return x;
 }
-TS_INLINE double value_of(const Dual<double>& x) { return x.value; }
+template <class T>
+TS_INLINE T value_of(const Dual<T>& x) {
+  return x.value;
+}
 
 }  // namespace ts

@@ -10,7 +10,7 @@ namespace ts {
 // Turns d into w, and returns |w|^2.
 template <class N, class Factor>
 TS_INLINE N whiten(int64_t size, const Factor& factor, N* w) {
-  N squared = 0;
+  N squared = 0.0;
   for (int64_t i = 0; i < size; ++i) {
     N rest = w[i];
     for (int64_t j = 0; j < i; ++j) rest -= factor(i, j) * w[j];

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _C
 from . import modes
-from .arguments import Argument, broadcast_shape, shape_of, working_dtype
+from .arguments import Argument, broadcast_shape, or_zeros, shape_of, working_dtype
 from .curvature import Probe, if_finite
 from .derivatives import Gradients, batch_first, masked_product
 from .fused import Call, chain_rule
@@ -131,12 +131,10 @@ class RegressionKernel(Kernel):
         (y, x, alpha, beta, phi), wanted, dtype = arguments, call.wanted, working_dtype(call.dtype)
 
         def predictor(alpha: Any, beta: Tensor | None) -> Any:
-            """``linear_predictor`` without its guards: what is not finite goes by the general route."""
+            """By the kernel's product, which is NaN where it is not finite."""
             if beta is None:
                 return alpha
-            with without_autocast(x.device):
-                product = beta.to(dtype) @ x.to(dtype).mT
-            return product if alpha is None else product + alpha
+            return _C.evaluate("chain_rule", or_zeros((1.0, alpha)), 0, dtype, False, (x, beta), False)[0]
 
         eta = probe.remembered("eta", lambda: predictor(alpha, beta))
         moving = bool(wanted & (_ALPHA | _BETA)) << 1 | bool(wanted & _PHI) << 2
@@ -147,9 +145,9 @@ class RegressionKernel(Kernel):
         if not if_finite([eta, *changes]):
             return None
         value, *rows = changes
-        pulled = (
-            [_beta_gradient(rows[0], x, beta)] if wanted & (_BETA if call.total else _AS_IF_SUMMED) else []
-        )
+        pulled: Gradients = []
+        if wanted & (_BETA if call.total else _AS_IF_SUMMED):
+            pulled = _C.chain_rule(1.0, rows[:1], [None], False, (x, beta))[1:]
         if not call.total:
             return [value, *rows, *pulled]
         return [value, *rows[: bool(wanted & _ALPHA)], *pulled, *rows[-1:] * bool(wanted & _PHI)]

@@ -18,6 +18,10 @@ enum Output { kUnit, kSquared, kLogScale };  // the distance is in that unit
 // The second is summed over each group. The tangent has those of all these, and of two of the outputs.
 enum Gradient { kInDifference, kInCentre, kInFactor, kOfSquared, kOfLogScale };
 
+// A row whose squared distance is not below this takes a unit.
+template <class Real>
+constexpr double kHugeSquare = kIsSingle<Real> ? 0x1p100 : 0x1p900;
+
 // Where one row's part of each operand begins.
 struct Place {
   int64_t inputs[kFactorDirection + 1] = {}, outputs[kOfLogScale + 1] = {};
@@ -125,8 +129,9 @@ class Grouping {
 };
 
 // Runs every chunk. A worker's run_chunk(place, group, chunk) leaves its sums(), unless the job has no
-// gradients: K rows of that in L, each followed by an entry of that in mu.
-template <class Worker, class Real>
+// gradients: K rows of that in L, each followed by an entry of that in mu. Groups that suit `Abreast` go
+// there first.
+template <class Worker, class Abreast, class Real>
 void run_groups(const Grouping& grouping) {
   const int64_t size = grouping.size, chunks = grouping.chunks;
   const auto write_sums = [&](const Place& place, const std::vector<double>& sums) {
@@ -141,12 +146,19 @@ void run_groups(const Grouping& grouping) {
   std::vector<std::vector<double>> sums(has_gradients && chunks > 1 ? grouping.groups * chunks : 0);
   share_out(grouping.job, grouping.groups * chunks, [&](int64_t first, int64_t end) {
     Worker worker(grouping);
-    for (int64_t index = first; index < end; ++index) {
+    const auto run_alone = [&](int64_t index) {
       const int64_t group = chunks == 1 ? index : index / chunks;
       const Place place = grouping.place(group, 0);
       worker.run_chunk(place, group, index - group * chunks);
       if (has_gradients) chunks == 1 ? write_sums(place, worker.sums()) : void(sums[index] = worker.sums());
+    };
+    if (Abreast::suit(grouping, end - first)) {
+      for (Abreast abreast(grouping); first + Abreast::kWidth <= end; first += Abreast::kWidth) {
+        for (uint64_t lanes = abreast.run(first); lanes; lanes &= lanes - 1)
+          run_alone(first + __builtin_ctzll(lanes));
+      }
     }
+    for (; first < end; ++first) run_alone(first);
   });
   for (size_t first = 0; first < sums.size(); first += chunks) {
     for (int64_t chunk = 1; chunk < chunks; ++chunk) {

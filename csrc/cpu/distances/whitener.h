@@ -13,7 +13,7 @@ class Whitener {
   using P = Pack<Real>;
   static constexpr int kWidth = P::size, kRows = kStripRows<Real>;
   static constexpr int kStrips = 4;  // the reverse pass sums across the lanes once for so many
-  static constexpr Real kHuge = Real(kIsSingle<Real> ? 0x1p100 : 0x1p900);
+  static constexpr Real kHuge = Real(kHugeSquare<Real>);
 
  public:
   explicit Whitener(const Grouping& grouping)
