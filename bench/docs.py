@@ -119,7 +119,8 @@ _SLOWEST = [
     *_each(["tanh", "log_cosh", "log_gamma_p", "gengamma_lpdf"], Case(size=10, task="value")),
     *_each(["tanh", "log_cosh"], Case(size=10)),
     *_each(["tanh", "digamma_diff", "corr_constrain"], Case(size=10, task="hessian")),
-    *_each(["lkj_corr_cholesky_lpdf K=25", "lkj_corr_lpdf K=25", _DAYS[0]], _VALUE),
+    *_each(["lkj_corr_cholesky_lpdf K=25", _DAYS[0]], _VALUE),
+    (_DAYS[0], Case(precision="float32", task="value")),
     *_each([_DAYS[0], "multi_student_t sample K=50"], Case(precision="float32")),
 ]
 
@@ -135,9 +136,15 @@ TABLES: dict[str, Callable[[float], None]] = {
     ),
     "Matrices": functools.partial(
         _rows,
-        _both([f"{_MULTI_T} K=6", f"{_MULTI_T} K=50"], 6e5)
+        _both([f"{_MULTI_T} K=6", f"{_MULTI_T} K=50", f"{_MULTI_T} K=6, many factors"], 6e5)
         + _both(
-            ["lkj_corr_cholesky_unconstrained_lpdf K=25", "LKJCholesky prior K=25", "LKJ prior K=25"], 3e5
+            [
+                "lkj_corr_cholesky_unconstrained_lpdf K=25",
+                "LKJCholesky prior K=25",
+                "LKJ prior K=25",
+                "cholesky_corr_free K=25",
+            ],
+            3e5,
         ),
         _EAGER,
     ),

@@ -1,6 +1,5 @@
-// Small matrices side by side, one in each SIMD lane. Their rows are too short to fill packs, and a scan
-// along a row waits on each step. A lane does the same arithmetic as a matrix alone, so the bits are the
-// same.
+// Small matrices abreast, one in each SIMD lane. Their rows are too short to fill packs, and a scan along a
+// row waits on each step. A lane does the same arithmetic as a matrix alone, and so gives the same bits.
 #pragma once
 
 #include "core/row_op.h"
@@ -51,14 +50,13 @@ class Ahead {
   int ranges_ = 0;
 };
 
-// packs[n] = entry n of each array.
+// Pack n gets entry n of each array.
 template <class Real, class Stored>
 TS_FLATTEN __attribute__((noinline)) void interleave(const Stored* const* arrays, int64_t count,
-                                                     Pack<Real>* packs) {
+                                                     Real* packs) {
   constexpr int kWidth = Pack<Real>::size;
   if (count < kWidth) {
-    for (int64_t n = 0; n < count * kWidth; ++n)
-      reinterpret_cast<Real*>(packs)[n] = arrays[n % kWidth][n / kWidth];
+    for (int64_t n = 0; n < count * kWidth; ++n) packs[n] = arrays[n % kWidth][n / kWidth];
     return;
   }
   for (int64_t next = 0; next < count; next += kWidth) {
@@ -68,22 +66,20 @@ TS_FLATTEN __attribute__((noinline)) void interleave(const Stored* const* arrays
     for (int i = 0; i < kWidth; ++i) block[i] = load_as<Real>(arrays[i] + start);
     ts::transpose<Real>(block);
 #pragma GCC unroll 16
-    for (int i = 0; i < kWidth; ++i) packs[start + i] = block[i];
+    for (int i = 0; i < kWidth; ++i) block[i].store_aligned(packs + (start + i) * kWidth);
   }
 }
 
 // The reverse, into arrays that follow each other. It reads on to the end of a whole block of packs.
 // A stretch of each array is gathered first: stores that straddle cache lines take several times as long.
 template <class Real, class Stored>
-TS_FLATTEN __attribute__((noinline)) void deinterleave(const Pack<Real>* packs, int64_t count,
-                                                       Stored* arrays) {
+TS_FLATTEN __attribute__((noinline)) void deinterleave(const Real* packs, int64_t count, Stored* arrays) {
   constexpr int kWidth = Pack<Real>::size, kStretch = 16384 / sizeof(Pack<Real>);
   alignas(64) Stored gathered[kWidth][kStretch + 16];
   for (int64_t first = 0; first < count; first += kStretch) {
     int length = int(std::min<int64_t>(kStretch, count - first));
     for (int start = 0; start < length; start += kWidth)
-      transpose_block(reinterpret_cast<const Real*>(packs + first + start), kWidth, gathered[0] + start,
-                      std::size(gathered[0]));
+      transpose_block(packs + (first + start) * kWidth, kWidth, gathered[0] + start, std::size(gathered[0]));
     asm("" : "+r"(length));  // given a bound, GCC would put a slower copy in place of the library's
     for (int i = 0; i < kWidth; ++i) std::copy_n(gathered[i], length, arrays + i * count + first);
   }

@@ -49,13 +49,12 @@ class MatricesAbreast {
       Ahead ahead;
       ahead.aim<Op>(batch_, size, first, kWidth);
       Array<Real*, Op::kTerms> columns;
-      for (int t = 0; t < Op::kTerms; ++t) columns[t] = reinterpret_cast<Real*>(columns_[t].get());
-      compute_terms<Op>(reinterpret_cast<const Real*>(inputs_[0].get()),
-                        length_of(Op::kInputs[0], size) * kWidth, columns, ahead);
+      for (int t = 0; t < Op::kTerms; ++t) columns[t] = lanes(columns_[t]);
+      compute_terms<Op>(lanes(inputs_[0]), length_of(Op::kInputs[0], size) * kWidth, columns, ahead);
     }
     const auto sums = ts::bit_cast<Array<Array<double, kWidth>, Op::kSums>>(sum_rows<Op>(View{*this}));
     for (int k = 0; k < kOut; ++k) {
-      if (outputs_[k]) deinterleave(packs(outputs_[k]), length_of(Op::kOutputs[k], size), each_[0].output(k));
+      if (outputs_[k]) deinterleave(lanes(outputs_[k]), length_of(Op::kOutputs[k], size), each_[0].output(k));
     }
     for (int lane = 0; lane < kWidth; ++lane) {
       Array<double, Op::kSums> own;
@@ -96,7 +95,7 @@ class MatricesAbreast {
     }
   };
 
-  static P* packs(const std::unique_ptr<Cell[]>& cells) { return reinterpret_cast<P*>(cells.get()); }
+  static Real* lanes(const std::unique_ptr<Cell[]>& cells) { return reinterpret_cast<Real*>(cells.get()); }
 
   void load(int k) {
     if (Op::kInputs[k] == Part::kScalar) {
@@ -106,7 +105,7 @@ class MatricesAbreast {
     } else if (inputs_[k]) {
       const Real* arrays[kWidth];
       for (int lane = 0; lane < kWidth; ++lane) arrays[lane] = each_[lane].inputs[k];
-      interleave(arrays, length_of(Op::kInputs[k], size), packs(inputs_[k]));
+      interleave(arrays, length_of(Op::kInputs[k], size), lanes(inputs_[k]));
     }
   }
 
@@ -122,7 +121,8 @@ template <class Op, class Real>
 void run_matrices(const Job& job, int64_t first, int64_t end) {
   typename Op::Memo memo;
   if constexpr (Op::kRunsAbreast) {
-    if (go_abreast<Real>(job.matrices->size, 56, end - first)) {
+    constexpr int kLargest = 56;
+    if (go_abreast<Real>(job.matrices->size, kLargest, end - first)) {
       MatricesAbreast<Op, Real> abreast(job);
       for (const int width = Pack<Real>::size; first + width <= end; first += width) abreast.run(first, memo);
     }

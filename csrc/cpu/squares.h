@@ -26,6 +26,8 @@ class Square {
   N* operator[](int i) { return reinterpret_cast<N*>(packs_.data()) + i * stride_; }
   const N* operator[](int i) const { return reinterpret_cast<const N*>(packs_.data()) + i * stride_; }
 
+  double* lanes() { return reinterpret_cast<double*>(packs_.data()); }
+
   // The pack that begins at an entry, and the column of each of its lanes.
   TS_INLINE static P& pack_at(N* entry) { return *reinterpret_cast<P*>(entry); }
   TS_INLINE static const P& pack_at(const N* entry) { return *reinterpret_cast<const P*>(entry); }
@@ -109,7 +111,7 @@ class SquareWork {
     return ts::bit_cast<N>(scalars);
   }
 
-  // With `lower`, the entries above the diagonal must be zeros or of no account.
+  // With `lower`, only the lower half is read.
   void load(int k, Square<N>& to, bool lower) {
     job_.inputs[k].dtype == DType::kFloat32 ? load_from<float>(k, to, lower)
                                             : load_from<double>(k, to, lower);
@@ -131,7 +133,7 @@ class SquareWork {
     if constexpr (kMatrices == 1) {
       fill(each_[0].output(0));
     } else {
-      fill(result_[0]), deinterleave(result_[0], n * n, each_[0].output(0));
+      fill(result_[0]), deinterleave(result_.lanes(), n * n, each_[0].output(0));
     }
   }
 
@@ -167,7 +169,7 @@ class SquareWork {
     if constexpr (kMatrices == 1) {
       for (int i = 0; i < n; ++i) std::copy_n(arrays[0] + i * n, lower ? i + 1 : n, to[i]);
     } else {
-      interleave(arrays, n * n, to[0]);
+      interleave(arrays, n * n, to.lanes());
       for (int i = 0; lower && i < n; ++i) std::fill(to[i] + i + 1, to[i] + n, P(0));
     }
   }
@@ -224,7 +226,7 @@ struct Cholesky : RowOp {
 
   template <class Work, class N = typename Work::Number>
   static void run(Work& m) {
-    Square<N>&matrix = m.a, &upper = m.b, &symmetric = m.c;
+    auto &matrix = m.a, &upper = m.b, &symmetric = m.c;
     m.load(0, matrix, false);
     for (int i = 0; i < m.n; ++i) {
       for (int j = i; j < m.n; ++j) symmetric[i][j] = 0.5 * matrix[i][j] + 0.5 * matrix[j][i];
@@ -256,7 +258,7 @@ struct CholeskyReverse : RowOp {
 
   template <class Work, class N = typename Work::Number>
   static void run(Work& m) {
-    Square<N>&factor = m.a, &inverse = m.b, &other = m.c;
+    auto &factor = m.a, &inverse = m.b, &other = m.c;
     m.load(0, factor, true), m.load(1, other, false);
     m.replace_nan(factor, [](int i, int j) { return double(i == j); });
     m.invert_lower(factor, inverse);
@@ -290,7 +292,8 @@ struct WeightedInverse : RowOp {
 template <class Op, class Real>
 void run_squares(const Job& job, int64_t first, int64_t end) {
   if (job.matrices->size > 1 << 14) throw std::invalid_argument("the matrices are too large for this op");
-  if (go_abreast<double>(job.matrices->size, 32, end - first))
+  constexpr int kLargest = 32;
+  if (go_abreast<double>(job.matrices->size, kLargest, end - first))
     first = SquareWork<Op, Real, Pack<double>>(job).run(first, end);
   if (first < end) SquareWork<Op, Real, double>(job).run(first, end);
 }

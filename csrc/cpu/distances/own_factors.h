@@ -16,7 +16,8 @@ class OwnFactors {
   static constexpr int kWidth = P::size;
 
   static bool suit(const Grouping& grouping, int64_t groups) {
-    return grouping.rows == 1 && go_abreast<double>(grouping.size, 32, groups);
+    constexpr int kLargest = 32;
+    return grouping.rows == 1 && go_abreast<double>(grouping.size, kLargest, groups);
   }
 
   explicit OwnFactors(const Grouping& grouping)
