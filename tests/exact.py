@@ -77,16 +77,13 @@ def exact(op, point):
         return Exact([f, *g.values(), *h.values()], scales)
 
 
-def computed(op, arguments, keeps_graph=True):
+def computed(op, arguments):
     """What the op gives, in the layout of Exact, a row for each element."""
     reals = [x.requires_grad_() for x in arguments[op.counts :]]
     value = op.function(*arguments)
-    gradient = torch.autograd.grad(value.sum(), reals)
-    hessian = []
-    for i in range(len(reals)):
-        if i == 0 or not keeps_graph:
-            traced = torch.autograd.grad(op.function(*arguments).sum(), reals, create_graph=True)
-        hessian += torch.autograd.grad(traced[i].sum(), reals, retain_graph=keeps_graph)
+    gradient = torch.autograd.grad(value.sum(), reals, retain_graph=True)
+    traced = torch.autograd.grad(value.sum(), reals, create_graph=True)
+    hessian = [entry for g in traced for entry in torch.autograd.grad(g.sum(), reals, retain_graph=True)]
     return torch.stack([value, *gradient, *hessian], -1).tolist()
 
 
@@ -103,7 +100,7 @@ def score(got, result, scale, dtype):
     return mpmath.inf if mpmath.isnan(got) else abs(got - result) / (info.eps * scale + info.tiny)
 
 
-def worst_scores(op, points, dtype, device, keeps_graph=True):
+def worst_scores(op, points, dtype, device):
     """For the value, the gradient and the Hessian: the highest score, and the point that has it."""
     arguments = [
         torch.tensor(column, dtype=torch.float64 if kind == "c" else dtype, device=device)
@@ -111,7 +108,7 @@ def worst_scores(op, points, dtype, device, keeps_graph=True):
     ]
     rounded = list(zip(*(x.tolist() for x in arguments), strict=True))
     reals, worst = len(arguments) - op.counts, [(0, None)] * 3
-    for point, row in zip(rounded, computed(op, arguments, keeps_graph), strict=True):
+    for point, row in zip(rounded, computed(op, arguments), strict=True):
         answer = exact(op, point)
         for k, entry in enumerate(zip(row, answer.results, answer.scales, strict=True)):
             order, error = (k > 0) + (k > reals), float(score(*entry, dtype))

@@ -1,6 +1,5 @@
 """Second derivatives by double backward, which on the CPU has kernels of its own."""
 
-import functools
 import math
 import weakref
 
@@ -18,7 +17,7 @@ from torchstan._engine.regression import RegressionKernel
 
 from .composites import DIRICHLET_MULTINOMIAL, GLM, MULTI_STUDENT_TS
 from .correlations import DENSITIES, MAPS, MATRIX_OPS
-from .table import OPS, both_dtypes, each, neg_binomial_2
+from .table import OPS, both_dtypes, each
 from .test_autodiff import assert_close, weighted
 
 
@@ -76,27 +75,25 @@ def test_a_float64_scalar_beside_float32_tensors(op, device):
     assert_close(product(op.function, narrow), expected, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.parametrize(("n", "mu", "phi"), [(5, 2.0, 1e12), (661, 1e-8, 3e8), (7953494, 1.9e-18, 6.3e15)])
+@pytest.mark.parametrize("along", [0, 1])
+def test_a_cross_derivative_in_a_huge_precision_has_relative_accuracy(along, n, mu, phi, backend_device):
+    point = torch.tensor([mu, phi], dtype=torch.float64, device=backend_device)
+    direction = torch.eye(2).to(point)[along]
+    product = vhp(lambda x: functional.neg_binomial_2_lpmf(n, *x), point, direction)[1]
+    assert product[1 - along].item() == pytest.approx((n - mu) / (mu + phi) ** 2, rel=1e-13, abs=0)
+
+
 @each(OPS)
-@pytest.mark.parametrize("size", [1e-290, 1e-40, 1.0, 1e40, 1e290])
-def test_a_last_product_scales_with_its_direction(op, size, backend_device):
-    arguments = op.sample((2500,), backend_device)
-    counts, reals = arguments[: op.counts], tuple(arguments[op.counts :])
-    directions = tuple(torch.randn_like(x) for x in reals)
-
-    def product(function, size):
-        along = tuple(size * x for x in directions)
-        return [x / size for x in vhp(lambda *x: function(*counts, *x).sum(), reals, along)[1]]
-
-    assert_close(product(op.function, size), product(op.textbook, 1.0))
-
-
-@pytest.mark.parametrize("shape", [(), (2500,)], ids=["tabulated", "mostly zeros"])
-def test_a_last_product_by_the_shortcuts_for_counts(shape, backend_device):
-    n = torch.poisson(torch.full((2500,), 0.1, dtype=torch.float64, device=backend_device))
-    n[7] = 300
-    reals, along = (tuple(0.5 + torch.rand(shape).to(n) for _ in range(2)) for _ in range(2))
-    ours, textbook = functional.neg_binomial_2_lpmf, functools.partial(neg_binomial_2, torch)
-    assert_close(*[vhp(lambda *x, f=f: f(n, *x).sum(), reals, along)[1] for f in (ours, textbook)])
+@pytest.mark.parametrize("shared", [(), (500,)], ids=["scalar", "column"])
+def test_shared_parameters_over_many_tiles(op, shared, backend_device):
+    arguments = op.sample((6, 500), backend_device)
+    counts, reals = arguments[: op.counts], arguments[op.counts :]
+    reals[1:] = [x.amin(0) if shared else x.min() for x in reals[1:]]
+    assert_close(
+        products(lambda *x: op.function(*counts, *x), reals),
+        products(lambda *x: op.textbook(*counts, *x), reals),
+    )
 
 
 @each([*OPS, *MATRIX_OPS, DIRICHLET_MULTINOMIAL])

@@ -66,17 +66,13 @@ def evaluate_matrices(
 def matrix_parts(op: str) -> tuple[str, str]:
     """A letter for each input and each output of a row op. See ``Part`` in csrc/core/job.h."""
 
-def hessian(op: str, arguments: Sequence[Tensor], dtype: torch.dtype, wanted: int = ...) -> list[Tensor]:
-    """The lower triangle, row by row, of each element's Hessian in the reals with a bit in ``wanted``."""
+def hessian(
+    op: str, arguments: Sequence[Tensor], dtype: torch.dtype, wanted: int = ..., columns: int = ...
+) -> list[Tensor]:
+    """The lower triangle, row by row, of each element's Hessian in the reals with a bit in ``wanted``.
 
-def hessian_along(
-    op: str,
-    arguments: Sequence[Tensor | float],
-    directions: Sequence[Tensor | float],
-    dtype: torch.dtype,
-    wanted: int,
-) -> list[Tensor] | None:
-    """The wanted rows of a Hessian times a direction, in one pass. None at an edge, or if the op cannot."""
+    Columns without a bit in ``columns`` are left out.
+    """
 
 def hessian_product(
     lower: Sequence[Tensor], directions: Sequence[Tensor | float], dtype: torch.dtype

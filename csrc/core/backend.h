@@ -29,7 +29,6 @@ class Backend {
   virtual bool is_simd() const = 0;  // only such a backend takes a job's found_invalid
   // Whether a job of this op may have one more input, which multiplies its partials.
   virtual bool takes_weights(std::string_view) const { return false; }
-  virtual bool takes_directions(std::string_view) const { return false; }  // see Request::kAlongInputs
   virtual size_t workspace_bytes(const Job& job) const = 0;
   virtual void run(const Job& job) const = 0;
 

@@ -70,10 +70,6 @@ struct Matrices {
 // What to compute. The outputs of order 1 are the value and the partial in each real argument;
 // those of order 2 are one column of the Hessian: the derivative of each partial in one real argument.
 struct Request {
-  // In place of a column: the job has one more input for each real argument, and the partials' derivatives
-  // are along those. It gives up, and sets found_invalid, at any element that is not ordinary.
-  static constexpr int kAlongInputs = -1;
-
   int order = 1;
   unsigned outputs = 0;  // a bit for each one that is wanted
   int column = 0;

@@ -155,23 +155,22 @@ TS_INLINE Array<T, kOutputs<Op, 1>> value_and_partials(const Array<T, Op::kInput
   return outputs;
 }
 
-// The Hessian times the vector whose entry for real argument i is direction(i).
-template <class Op, class T, class Direction>
-TS_INLINE Array<T, kOutputs<Op, 2>> hessian_times(const Array<T, Op::kInputs>& x, const Direction& direction,
-                                                  const Request& request) {
+// The inputs, moving along the argument of the requested column of the Hessian.
+template <class Op, class T>
+TS_INLINE Array<Dual<T>, Op::kInputs> seed_column(const Array<T, Op::kInputs>& x, const Request& request) {
   Array<Dual<T>, Op::kInputs> seeded;
-  for (int i = 0; i < Op::kInputs; ++i)
-    seeded[i] = {x[i], i < Op::kCounts ? T(0) : direction(i - Op::kCounts)};
+  for (int i = 0; i < Op::kInputs; ++i) seeded[i] = {x[i], T(double(i == Op::kCounts + request.column))};
+  return seeded;
+}
+
+template <class Op, class T, class Terms>
+TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<Dual<T>, Op::kInputs>& seeded,
+                                                   const Terms& terms, const Request& request) {
   Partials<Dual<T>, Op::kReals> d(request.outputs);
-  Call<Op>::eval(seeded, Call<Op>::terms(seeded), d);
+  Call<Op>::eval(seeded, terms, d);
   Array<T, kOutputs<Op, 2>> outputs;
   for (int i = 0; i < Op::kReals; ++i) outputs[i] = d[i].tangent;
   return outputs;
-}
-
-template <class Op, class T>
-TS_INLINE Array<T, kOutputs<Op, 2>> hessian_column(const Array<T, Op::kInputs>& x, const Request& request) {
-  return hessian_times<Op>(x, [&](int i) { return T(double(i == request.column)); }, request);
 }
 
 template <class Op, int Order, class T>
@@ -179,7 +178,8 @@ TS_INLINE Array<T, kOutputs<Op, Order>> evaluate(const Array<T, Op::kInputs>& x,
   if constexpr (Order == 1) {
     return value_and_partials<Op>(x, Call<Op>::terms(x), request);
   } else {
-    return hessian_column<Op>(x, request);
+    const auto seeded = seed_column<Op>(x, request);
+    return hessian_column<Op>(seeded, Call<Op>::terms(seeded), request);
   }
 }
 

@@ -1,5 +1,5 @@
 // Small matrices abreast, one in each SIMD lane. Their rows are too short to fill packs, and a scan along a
-// row waits on each step. A lane does the same arithmetic as a matrix alone, and so gives the same bits.
+// row waits on each step. A lane does the same arithmetic as a matrix alone, and so gives the same number.
 #pragma once
 
 #include "core/row_op.h"
@@ -18,7 +18,7 @@ bool go_abreast(int64_t size, int64_t largest, int64_t matrices) {
 // in and out of the lanes has no arithmetic of its own to hide the wait behind.
 class Ahead {
  public:
-  // The outputs of `count` matrices from `first` on, and the inputs of as many after them.
+  // Turns to the outputs of `count` matrices from `first` on, and the inputs of as many after them.
   template <class Op, class Batch>
   void aim(const Batch& batch, int64_t size, int64_t first, int count) {
     constexpr int kIn = RowTraits<Op>::kInputs;

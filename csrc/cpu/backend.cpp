@@ -48,7 +48,6 @@ class CpuBackend final : public Backend {
   Signature signature(std::string_view op) const override { return find_op<Kernels>(op).signature; }
   Parts parts(std::string_view op) const override { return find_op<RowKernels<RunMatrices>>(op).parts; }
   bool is_simd() const override { return true; }
-  bool takes_directions(std::string_view op) const override { return find_op<Kernels>(op).takes_directions; }
   size_t workspace_bytes(const Job&) const override { return 0; }
   void run(const Job& job) const override {
     if (job.matrices) return run_row_job(job);

@@ -17,10 +17,20 @@ template <class Op, int Order, class Real>
 using Number = std::conditional_t<Order == 1 && Op::kRunsOnPairs && sizeof(Pack<Real>) == 64, PackPair<Real>,
                                   Pack<Real>>;
 
-// An iterative op's second derivatives are checked in the Hessian's lower triangle alone.
-template <class Op>
-constexpr bool kTakesDirections =
-    !Op::kIsIterative && Op::kReals > 0 && Op::kInputs + Op::kReals <= kMaxInputs;
+// Terms as dual numbers without a slope.
+template <class Moving, class T, class Terms>
+TS_INLINE Moving at_rest(const Terms& terms) {
+  if constexpr (sizeof(Moving) == 2 * sizeof(Terms)) {
+    constexpr int kCount = sizeof(Terms) / sizeof(T);
+    const auto values = ts::bit_cast<Array<T, kCount>>(terms);
+    Array<Dual<T>, kCount> duals;
+    for (int t = 0; t < kCount; ++t) duals[t] = {values[t], T(0)};
+    return ts::bit_cast<Moving>(duals);
+  } else {
+    static_assert(std::is_same_v<Moving, Terms>, "the terms must be made of T alone");
+    return terms;
+  }
+}
 
 template <class Op, int Order, class Real>
 TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
@@ -47,7 +57,11 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
 
   using Terms = decltype(Call<Op>::terms(load_inputs(0)));
   Terms* const terms = static_cast<Terms*>(tile.terms);
-  if (Order == 1 && Op::kShared != 0 && !tile.terms_are_current) {
+  // A Hessian's column needs no derivatives of terms that do not read its argument.
+  const bool has_plain_terms =
+      Op::kShared != 0 &&
+      (Order == 1 || (!Op::kIsIterative && !((Op::kShared >> (Op::kCounts + request.column)) & 1)));
+  if (has_plain_terms && !tile.terms_are_current) {
     for (int start = 0; start < length; start += kWidth) {
       if (!kHasCountTerms<Op>) prefetch_inputs(start);
       new (terms + start / kWidth) Terms(Call<Op>::terms(load_inputs(start)));
@@ -89,17 +103,12 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     Array<T, kOutputs<Op, Order>> results;
     if constexpr (Order == 1) {
       results = value_and_partials<Op>(x, count_terms.join(x[0], terms[start / kWidth], start), request);
-    } else if constexpr (!kTakesDirections<Op>) {
-      results = hessian_column<Op>(x, request);
     } else {
-      // A direction beyond the moderate sizes could take the steps out of range.
-      const bool is_given = request.column == Request::kAlongInputs;
-      const auto direction = [&](int i) {
-        if (!is_given) return T(double(i == request.column));
-        const T given = here.load(tile.inputs[Op::kInputs + i]);
-        return select(is_moderate_or_zero(abs(given)), given, T(kNaN));
-      };
-      results = hessian_times<Op>(x, direction, request);
+      const auto seeded = seed_column<Op>(x, request);
+      using Moving = decltype(Call<Op>::terms(seeded));
+      const Moving own =
+          has_plain_terms ? at_rest<Moving, T>(terms[start / kWidth]) : Call<Op>::terms(seeded);
+      results = hessian_column<Op>(seeded, own, request);
     }
     for (int k = 0; k < kOutputs<Op, Order>; ++k) {
       if (!request.wants(k)) continue;
@@ -127,7 +136,6 @@ TS_FLATTEN int run_tile(TileArguments<Real>& tile) {
     static_assert(kTerms <= kMaxTerms);
     kernels.terms = kTerms;
     kernels.quick_at_zero = Op::kQuickAtZero, kernels.has_count_terms = kHasCountTerms<Op>;
-    kernels.takes_directions = kTakesDirections<Op>;
     if constexpr (!Op::kIsIterative) kernels.in_float = run_tile<Op, 1, float>;
     kernels.in_double[0] = run_tile<Op, 1, double>;
     if constexpr (Op::kReals > 0) kernels.in_double[1] = run_tile<Op, 2, double>;

@@ -85,7 +85,7 @@ using ElementKernel = void (*)(const double* inputs, const Request& request, dou
 
 struct Kernels {
   Signature signature;
-  bool quick_at_zero, has_count_terms, takes_directions;
+  bool quick_at_zero, has_count_terms;
   int terms;                        // how many numbers the shared terms of an element take
   TileKernel<float> in_float;       // order 1, and null for an iterative op
   TileKernel<double> in_double[2];  // by order

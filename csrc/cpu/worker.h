@@ -119,25 +119,11 @@ class Worker {
 
   void run_in_double(TileArguments<double>& tile) {
     const int deferred = run(plan_.kernels.in_double[tile.request.order - 1], tile);
-    if (tile.request.column == Request::kAlongInputs) {
-      if (deferred || !are_outputs_finite(tile)) job_.found_invalid->store(true, std::memory_order_relaxed);
-      return;
-    }
     finish_deferred(plan_.kernels, tile, deferred);
     for (int j = 0; job_.found_invalid && j < deferred; ++j) {
       if (std::isnan(tile.outputs[0][tile.deferred[j]]))
         job_.found_invalid->store(true, std::memory_order_relaxed);
     }
-  }
-
-  bool are_outputs_finite(const TileArguments<double>& tile) const {
-    using P = Pack<double>;
-    auto is_finite = P(0) == P(0);
-    for (int k = 0; k < job_.output_count; ++k) {
-      for (int i = 0; tile.request.wants(k) && i < tile.length; i += P::size)
-        is_finite = is_finite && abs(P::load_unaligned(tile.outputs[k] + i)) < P(kInfinity);
-    }
-    return all(is_finite);
   }
 
   // Reads the deferred elements from the tensors again, unrounded, and packs them into tiles of their own.

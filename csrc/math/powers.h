@@ -35,8 +35,8 @@ struct Powers {
 template <class T>
 constexpr double kLowestLog = kIsSingle<T> ? -87.3365 : -708.4;
 
-// For x < 700, or 88 in a float. Any x below -700, or -87, gives the power there, which to quadrature is as
-// good as 0. Without MayUnderflow, x must be at least kLowestLog.
+// For x < 700, and in a float x < 88. With MayUnderflow the power stops at e^-700, in a float e^-87, which to
+// quadrature is as good as 0. Without it, x must be at least kLowestLog.
 template <bool MayUnderflow = true, class T>
 TS_INLINE Powers<T> powers(const T& x) {
   if constexpr (kIsDual<T>) {

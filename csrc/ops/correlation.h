@@ -294,7 +294,7 @@ struct CountBadRows : RowOp {
   static constexpr const char *kInputs = "ms", *kOutputs = "s";
   static constexpr bool kRunsAbreast = true;
 
-  // A square can overflow though every entry is finite, and then x - x tells.
+  // An infinite tolerance allows squares that overflow, but no infinite entry, for which x - x is NaN.
   template <class Matrix, class N = typename Matrix::Number>
   TS_INLINE static Array<N, 1> row(const Matrix& m, int64_t i) {
     const N zero = 0.0;
@@ -320,6 +320,7 @@ struct Fingerprint : RowOp {
   TS_INLINE static uint64_t fold(uint64_t bits) { return bits ^ (bits >> 31); }
   TS_INLINE static uint64_t mix(uint64_t bits) { return fold(bits) * 0x9e3779b97f4a7c15; }
 
+  // Each product is folded again: in a sum of plain products two changes of sign could cancel.
   // A short row would not fill the CPU's vectors, so the first rows take the entries of the others.
   template <class Matrix>
   TS_INLINE static Sum row(const Matrix& m, int64_t i) {
@@ -327,8 +328,7 @@ struct Fingerprint : RowOp {
     if (left <= 0) return {};
     uint64_t hash = 0, place = mix(uint64_t(i) + 1);
     for (int64_t n = 0; n < (left < stretch ? left : stretch); ++n, place += 0xbf58476d1ce4e5b9)
-      hash +=
-          fold(mix(bit_cast<uint64_t>(m.at(0, first + n)) + place));  // else two changes of sign could cancel
+      hash += fold(mix(bit_cast<uint64_t>(m.at(0, first + n)) + place));
     return {{double(int64_t(mix(hash) >> 20))}};
   }
 

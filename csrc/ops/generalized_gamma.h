@@ -9,12 +9,12 @@ namespace ts::generalized_gamma {
 using delays::GeneralizedGamma;
 
 // The density of log y, over y.
-struct Lpdf : Op<0, 4, 0b1110> {
+struct Lpdf : Op<0, 4, 0b1000> {
   static constexpr const char* kName = "gengamma_lpdf";
 
   template <class T>
   struct Terms {
-    T log_k, log_total, mean_x;
+    T log_k, log_scale, mean_x;
   };
 
   TS_INLINE static Domain domain(double y, double power, double scale, double k) {
@@ -29,10 +29,10 @@ struct Lpdf : Op<0, 4, 0b1110> {
   }
 
   template <class T>
-  TS_INLINE static Terms<T> terms(T, T power, T scale, T k) {
-    const auto law = GeneralizedGamma<T>::with_scale(power, scale, k);
+  TS_INLINE static Terms<T> terms(T, T, T, T k) {
+    const auto law = GeneralizedGamma<T>::with_scale(T(1), T(1), k);
     const auto whole = law.whole();
-    return {law.log_z, whole.log_scale + log_ratio(whole.sum, T(1)), whole.moments[0] / whole.sum};
+    return {law.log_z, whole.log_scale, whole.moments[0] / whole.sum};
   }
 
   template <class T>
@@ -43,7 +43,7 @@ struct Lpdf : Op<0, 4, 0b1110> {
       const auto own = law.partials({point.x - terms.mean_x, point.g, fma(point.g, point.x, T(-1))});
       d[0] = (law.slope(point) - T(1)) / y, d[1] = own[0], d[2] = own[1] / scale, d[3] = own[2];
     }
-    return rise - (terms.log_total + log_ratio(y, T(1)));
+    return rise - (terms.log_scale + log_ratio(y, k * power));  // the total is e^log_scale / (k power)
   }
 };
 

@@ -114,14 +114,14 @@ struct Unconstrained : Density {
   }
 };
 
-// Lanes take only the normal numbers.
+// Lanes take only the numbers that log_ratio() can.
 template <class N>
 TS_INLINE N log_of_diagonal(const N& x) {
-  const auto is_normal = x > N(0x1p-1000) && x < N(0x1p1000);
+  const auto is_plain = x > N(0x1p-1000) && x < N(0x1p1000);
   if constexpr (!kIsAbreast<N>) {
-    if (!is_normal) return is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity;
+    if (!is_plain) return is_nan(x) ? x : is_positive(x) ? ::log(x) : -kInfinity;
   }
-  return select(is_normal, log_ratio(x, N(1.0)), N(kNaN));
+  return select(is_plain, log_ratio(x, N(1.0)), N(kNaN));
 }
 
 TS_INLINE Dual<double> log_of_diagonal(const Dual<double>& x) {

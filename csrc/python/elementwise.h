@@ -85,14 +85,14 @@ inline py::object evaluate_directly(std::string_view op, const py::tuple& argume
   return py::make_tuple(outputs[0].tensor, saved, numbers, wanted, torch().dtype_object(*result));
 }
 
-inline py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype,
-                        unsigned wanted) {
+inline py::list hessian(std::string_view op, const py::sequence& arguments, py::handle dtype, unsigned wanted,
+                        unsigned columns) {
   const Launcher launcher(op, views_of(arguments));
   const int reals = launcher.signature().reals;
   if (reals == 0) throw py::value_error("the op has no real argument");
   std::vector<View> triangle(reals * (reals + 1) / 2);
   for (int j = 0; j < reals; ++j) {
-    if (!((wanted >> j) & 1)) continue;
+    if (!(((wanted & columns) >> j) & 1)) continue;
     std::vector<View> column(reals);
     for (int i = j; i < reals; ++i) {
       if (!((wanted >> i) & 1)) continue;
@@ -103,20 +103,6 @@ inline py::list hessian(std::string_view op, const py::sequence& arguments, py::
     launcher.run(column, request, false);
   }
   return tensors_of(triangle);
-}
-
-inline std::optional<py::list> hessian_along(std::string_view op, const py::sequence& arguments,
-                                             const py::sequence& directions, py::handle dtype,
-                                             unsigned wanted) {
-  Launcher launcher(op, views_of(arguments));
-  if (!launcher.move_along(views_of(directions))) return std::nullopt;
-  std::vector<View> products(launcher.signature().reals);
-  for (size_t i = 0; i < products.size(); ++i) {
-    if ((wanted >> i) & 1) products[i] = launcher.allocate(launcher.shape(), floating_dtype(dtype));
-  }
-  std::atomic<bool> gave_up = false;
-  launcher.run(products, {2, 0, Request::kAlongInputs}, false, &gave_up);
-  return gave_up ? std::nullopt : std::optional(tensors_of(products));
 }
 
 // w0 f0 + w1 f1 + ..., where the terms are the weights and factors in turn.

@@ -60,18 +60,6 @@ class Launcher {
     inputs_.push_back(std::move(weights));
   }
 
-  // Adds the inputs of Request::kAlongInputs, if the op takes them.
-  bool move_along(std::vector<View> directions) {
-    if (!backend_->takes_directions(op_)) return false;
-    if (int(directions.size()) != signature_.reals) throw py::type_error("wrong number of directions");
-    for (View& direction : directions) {
-      if (direction.device || !(shape_.broadcast_with(direction.shape) == shape_))
-        throw py::value_error("a direction does not match the arguments");
-      inputs_.push_back(std::move(direction));
-    }
-    return true;
-  }
-
   View allocate(const Shape& shape, DType dtype) const { return View(shape, dtype, device_); }
 
   // An output with dimensions of its own after the job's.

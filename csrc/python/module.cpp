@@ -58,8 +58,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("count_totals", count_totals);
   module.def("evaluate_matrices", evaluate_matrices);
   module.def("matrix_parts", matrix_parts);
-  module.def("hessian", hessian, py::arg(), py::arg(), py::arg(), py::arg("wanted") = ~0u);
-  module.def("hessian_along", hessian_along);
+  module.def("hessian", hessian, py::arg(), py::arg(), py::arg(), py::arg("wanted") = ~0u,
+             py::arg("columns") = ~0u);
   module.def("hessian_product", hessian_product);
   module.def("weighted_sum", weighted_sum);
   module.def("chain_rule", chain_rule);

@@ -72,12 +72,11 @@ class DirichletMultinomialKernel(Kernel):
         """The partial in a shape is that of its count's beta-binomial law, against all other categories."""
         (ns, alpha), direction = arguments, probe.directions[1].double()
 
-        def first_column() -> list[Tensor]:
+        def hessian() -> list[Tensor]:
             marginal = ns, _C.count_totals(ns), alpha, _other_totals(alpha.double())
-            column = _C.hessian_along(self.beta_binomial.name, marginal, (1.0, 0.0), torch.float64, 0b11)
-            return column or _C.hessian(self.beta_binomial.name, marginal, torch.float64)[:2]
+            return _C.hessian(self.beta_binomial.name, marginal, torch.float64, columns=1)
 
-        own, across = probe.remembered("hessian", first_column)
+        own, across = probe.remembered("hessian", hessian)
         results: list[Any] = [None, (own * direction).addcmul_(across, _other_totals(direction))]
         if probe.needed[0]:
             _, partial = probe.remembered(

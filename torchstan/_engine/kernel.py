@@ -181,7 +181,11 @@ class Kernel:
         They are for each element, even of a total. That of the value may be None unless ``probe.needed[0]``.
         """
         dtype, moving = working_dtype(call.dtype), positions(call.wanted)
-        results: Gradients = [None, *self._hessian_times(arguments, call.wanted, dtype, probe)]
+        hessian = probe.remembered(
+            "hessian", lambda: _C.hessian(self.name, arguments, dtype, call.wanted >> self.counts)
+        )
+        directions = or_zeros([probe.directions[i] for i in moving])
+        results: Gradients = [None, *_C.hessian_product(hessian, directions, dtype)]
         if probe.needed[0]:
             _, *partials = probe.remembered(
                 "partials", lambda: self.evaluate(arguments, call.wanted, dtype, False)
@@ -190,16 +194,3 @@ class Kernel:
                 dtype, zip([probe.directions[i] for i in moving], partials, strict=True)
             )
         return results
-
-    def _hessian_times(
-        self, arguments: Sequence[Any], wanted: int, dtype: torch.dtype, probe: Probe
-    ) -> list[Tensor]:
-        """A Hessian takes a pass for each column, so it is formed only if later directions may use it too."""
-        reals, directions = wanted >> self.counts, or_zeros(probe.directions)
-        is_only = "hessian" not in probe.memo and not modes.keeps_graph()
-        if is_only and (
-            products := _C.hessian_along(self.name, arguments, directions[self.counts :], dtype, reals)
-        ):
-            return products
-        hessian = probe.remembered("hessian", lambda: _C.hessian(self.name, arguments, dtype, reals))
-        return _C.hessian_product(hessian, [directions[i] for i in positions(wanted)], dtype)
