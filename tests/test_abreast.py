@@ -78,12 +78,13 @@ def test_a_row_whose_squares_leave_the_range_among_plain_ones(scale, backend_dev
     assert_close(gradient[3, 1] * scale, y.new_tensor([0.8, -0.6]))
 
 
-def with_gradient(lpmf, ns, alpha, reduction):
+def with_gradient(ns, alpha, reduction):
+    return value_and_gradients(lambda a: dirichlet_multinomial_lpmf(ns, a, reduction=reduction), [alpha])
+
+
+def by_textbook(ns, alpha, reduction):
     finish = torch.sum if reduction == "sum" else torch.clone
-    ours = lpmf is dirichlet_multinomial_lpmf
-    return value_and_gradients(
-        lambda a: lpmf(ns, a, reduction=reduction) if ours else finish(lpmf(ns, a)), [alpha]
-    )
+    return value_and_gradients(lambda a: finish(DIRICHLET_MULTINOMIAL.textbook(ns, a)), [alpha])
 
 
 LAYOUTS = {
@@ -107,8 +108,8 @@ def test_short_rows_against_the_textbook(reduction, layout, dtype, backend_devic
         ns, alpha = layout(
             *DIRICHLET_MULTINOMIAL.sample((ROWS,), backend_device, dtype, categories=categories)
         )
-        ours = with_gradient(dirichlet_multinomial_lpmf, ns, alpha, reduction)
-        expected = with_gradient(DIRICHLET_MULTINOMIAL.textbook, ns.double(), alpha.double(), reduction)
+        ours = with_gradient(ns, alpha, reduction)
+        expected = by_textbook(ns.double(), alpha.double(), reduction)
         tolerance = 1e-10 if dtype is torch.float64 else 1e-4
         assert_close(ours, expected, check_dtype=False, rtol=tolerance, atol=tolerance)
 
@@ -116,7 +117,7 @@ def test_short_rows_against_the_textbook(reduction, layout, dtype, backend_devic
 @both_dtypes
 def test_faulty_rows_change_no_bit_of_the_others(dtype, backend_device):
     ns, alpha = DIRICHLET_MULTINOMIAL.sample((ROWS,), backend_device, dtype, categories=5)
-    clean = with_gradient(dirichlet_multinomial_lpmf, ns, alpha, "none")
+    clean = with_gradient(ns, alpha, "none")
     ns[0, 1], ns[1, 4], ns[256, 0], alpha[257, 2], alpha[299, 4], alpha[7, 0] = (
         -1,
         math.inf,
@@ -125,7 +126,7 @@ def test_faulty_rows_change_no_bit_of_the_others(dtype, backend_device):
         -2,
         1e30,
     )
-    value, gradient = with_gradient(dirichlet_multinomial_lpmf, ns, alpha, "none")
+    value, gradient = with_gradient(ns, alpha, "none")
     assert value[:2].tolist() == [-math.inf] * 2
     assert not gradient[:2].any()
     assert value[[256, 257, 299]].isnan().all()
@@ -150,5 +151,5 @@ def test_threads_change_no_bit_of_short_rows(dtype, set_threads):
     results = []
     for threads in (1, 4):
         set_threads(threads)
-        results.append([with_gradient(dirichlet_multinomial_lpmf, ns, a, "sum") for a in (alpha, alpha[0])])
+        results.append([with_gradient(ns, a, "sum") for a in (alpha, alpha[0])])
     assert_close(*results, rtol=0, atol=0)

@@ -12,7 +12,7 @@ from torch.distributions import constraints
 from ._correlation.formulas import correlations_of, log_diagonal_of
 from ._correlation.squares import bad_rows, cholesky
 from ._engine import modes, origins
-from ._engine.masking import can_look_at, factorise
+from ._engine.masking import factorise, is_known_symmetric
 
 __all__ = ["corr_cholesky", "corr_matrix", "cov_matrix"]
 
@@ -82,7 +82,7 @@ class _CovMatrix(_MatrixConstraint):
             is_definite = factorise(value.double(), differentiable=False)[2]
         else:
             is_definite = cholesky(value)[..., 0, 0] > 0
-        if can_look_at(value) and value.equal(value.mT):
+        if is_known_symmetric(value):
             return is_definite
         wide = value.double()
         scale = wide.diagonal(0, -2, -1).sqrt()

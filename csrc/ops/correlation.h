@@ -16,7 +16,7 @@ TS_INLINE void fill(Real* array, int64_t count, double value) {
 
 template <class Matrix>
 TS_INLINE int64_t free_count(const Matrix& m) {
-  return m.size * (m.size - 1) / 2;
+  return length_of(Part::kPacked, m.size);
 }
 
 template <class Order>

@@ -33,6 +33,11 @@ def is_known_equal(tensor: Tensor, value: Tensor | float) -> bool:
     return bool(_C.is_valid("check_interval", (tensor, 0, 0, value)))
 
 
+def is_known_symmetric(matrix: Tensor) -> bool:
+    """Exactly, which spares the passes of a check with a tolerance."""
+    return can_look_at(matrix) and matrix.equal(matrix.mT)
+
+
 def is_known_true(mask: Tensor) -> bool:
     """Whether a guard against faults can be left out."""
     return can_look_at(mask) and bool(mask.all())

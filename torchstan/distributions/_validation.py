@@ -14,7 +14,7 @@ from .. import _C
 from .._correlation.squares import bad_rows
 from .._engine import Argument, Kernel, modes
 from .._engine.arguments import unexpanded
-from .._engine.masking import can_look_at
+from .._engine.masking import is_known_symmetric
 
 check_interval = Kernel("check_interval", "x", "lower", "upper", "allowed")
 check_integers = Kernel("check_integers", "n", "lower", "upper")
@@ -96,7 +96,7 @@ def _is_positive_definite(value: Any, direct: bool) -> bool:
 
 
 def _is_symmetric(matrix: Tensor, direct: bool) -> bool:
-    if direct and can_look_at(matrix) and matrix.equal(matrix.mT):
+    if direct and is_known_symmetric(matrix):
         return True
     return modes.is_all_true((matrix - matrix.mT).abs() <= 1e-6 + 1e-5 * matrix.abs())
 

@@ -46,14 +46,14 @@ class OwnFactors {
       is_plain = is_plain && is_moderate(determinant *= value_of(factor(i, i)));
     if (grouping_.job.input_count > kInSquared) {
       reverse(factor);
+      if (kIsDual<N>) store(kOfSquared, &squared, 1);
     } else {
+      store(kSquared, &squared, 1);
       for (int lane = 0; lane < kWidth; ++lane) {
         *grouping_.output<double>(kUnit, places_[lane], 0) = 1;
         *grouping_.output<Real>(kLogScale, places_[lane], 0) = Real(std::log(lanes(determinant)[lane]));
       }
     }
-    if (grouping_.job.input_count != kYDirection)
-      store(kIsDual<N> ? int(kOfSquared) : int(kSquared), &squared, 1);
     return (!is_plain).mask();
   }
 
